@@ -1,0 +1,33 @@
+"""word2vec and product2vec on Apache Spark."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["GateError", "Model", "Settings", "UserError", "load", "train"]
+
+if TYPE_CHECKING:
+    from w2v_spark.errors import GateError, UserError
+    from w2v_spark.model import Model, load
+    from w2v_spark.pipeline import train
+    from w2v_spark.settings import Settings
+
+# Imported on first use: queries need no Spark, and executors need no pydantic.
+_HOMES = {
+    "GateError": "errors",
+    "Model": "model",
+    "Settings": "settings",
+    "UserError": "errors",
+    "load": "model",
+    "train": "pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from w2v_spark.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: everything that runs without Spark and without a file."""

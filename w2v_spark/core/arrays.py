@@ -1,0 +1,35 @@
+"""Array types, and the index arithmetic of ragged arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
+
+
+def offsets_of(lengths: ArrayLike) -> Ints:
+    """Where each run starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """`arange(start, start + length)` for every pair, end to end."""
+    offsets = offsets_of(lengths)
+    indices: Ints = np.repeat(starts - offsets[:-1], lengths)
+    indices += np.arange(offsets[-1])
+    return indices
+
+
+def mix(values: Ints) -> Hashes:
+    """A well-spread 64-bit hash of each integer: the finalizer of SplitMix64."""
+    bits = values.astype(np.uint64)
+    bits += np.uint64(0x9E3779B97F4A7C15)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(multiplier)
+    bits ^= bits >> np.uint64(31)
+    return bits

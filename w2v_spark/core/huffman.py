@@ -1,0 +1,67 @@
+"""The binary tree of hierarchical softmax."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2v_spark.core.arrays import Ints, offsets_of
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    """Word `w` passes inner nodes `nodes[offsets[w]:offsets[w + 1]]`, root first, by `bits`."""
+
+    nodes: Ints
+    bits: Ints
+    offsets: Ints
+
+
+def huffman_tree(counts: Ints) -> Ints:
+    """The children of each inner node, shape (words - 1, 2); node 0 is the root.
+
+    A child is an inner node's number, or `~word` (so negative) for a leaf.
+    """
+    order = np.argsort(counts, kind="stable")
+    # Python integers, which no sum of counts overflows.
+    leaves, leaf_weights = (~order).tolist(), counts[order].tolist()
+    inner = len(leaves) - 1
+    joined_weights: list[int] = []
+    children = []
+    next_leaf = next_joined = 0
+    for _ in range(inner):
+        weight = 0
+        for _ in range(2):
+            if next_joined == len(joined_weights) or (
+                next_leaf < len(leaves) and leaf_weights[next_leaf] <= joined_weights[next_joined]
+            ):
+                children.append(leaves[next_leaf])
+                weight += leaf_weights[next_leaf]
+                next_leaf += 1
+            else:
+                children.append(inner - 1 - next_joined)
+                weight += joined_weights[next_joined]
+                next_joined += 1
+        joined_weights.append(weight)
+    return np.array(children, np.int32).reshape(inner, 2)[::-1].copy()
+
+
+def codes_of(tree: Ints) -> Codes:
+    """Every word's path, found for all words at once by climbing from the leaves."""
+    words = len(tree) + 1
+    # An edge is numbered 2 * parent + bit. Leaves index from the end, as `~word` does.
+    edge_above = np.full(2 * words - 1, -1, np.int64)
+    edge_above[tree.ravel()] = np.arange(tree.size)
+    climbing = np.arange(words)
+    edges = edge_above[~climbing]
+    levels = []
+    lengths = np.zeros(words, np.int64)
+    while (below_root := edges >= 0).any():
+        climbing, edges = climbing[below_root], edges[below_root]
+        levels.append((climbing, edges))
+        lengths[climbing] += 1
+        edges = edge_above[edges // 2]
+    offsets = offsets_of(lengths)
+    path = np.empty(offsets[-1], np.int64)
+    for height, (climbers, edges) in enumerate(levels):
+        path[offsets[climbers + 1] - 1 - height] = edges
+    return Codes((path // 2).astype(np.int32), (path % 2).astype(np.uint8), offsets)

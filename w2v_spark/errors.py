@@ -1,0 +1,9 @@
+"""The failures that have an exit status of their own."""
+
+
+class UserError(ValueError):
+    """A mistake in the settings or the input. The message names the cause and the remedy."""
+
+
+class GateError(RuntimeError):
+    """The trained model missed a quality gate, and was not published."""

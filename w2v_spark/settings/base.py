@@ -1,0 +1,45 @@
+"""What every group of settings shares: strictness, job files and readable refusals."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from w2v_spark.errors import UserError
+
+
+class Options(BaseModel):
+    """A field is a Python argument, a key in a job file and, with dashes, a flag."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise UserError("\n".join(map(self._explain, error.errors()))) from None
+
+    @classmethod
+    def from_file(cls, path: str | Path, **overrides: Any) -> Self:
+        """The settings in a TOML job file. An override beats the file."""
+        try:
+            table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise UserError(f"Cannot read the job file {path}: {error.strerror}.") from None
+        except ValueError as error:
+            raise UserError(f"The job file {path} must be TOML, in UTF-8: {error}.") from None
+        return cls(**{key.replace("-", "_"): value for key, value in table.items()} | overrides)
+
+    @classmethod
+    def _explain(cls, problem: Any) -> str:
+        if not problem["loc"]:
+            return str(problem["ctx"]["error"])
+        name = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            near = difflib.get_close_matches(name, cls.model_fields, n=1)
+            remedy = f"Did you mean '{near[0]}'?" if near else "--help lists the settings."
+            return f"There is no setting '{name}'. {remedy}"
+        reason = problem["msg"].removeprefix("Value error, ")
+        return f"--{name.replace('_', '-')} cannot be {problem['input']!r}. {reason}."

@@ -1,0 +1,83 @@
+"""The model, its optimization, and how the work is spread."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from w2v_spark.settings.base import Options
+
+
+class ModelSettings(Options):
+    architecture: Literal["skipgram", "cbow"] = Field(
+        "skipgram", description="Predict a word from each context word, or from their mean."
+    )
+    objective: Literal["negative", "hierarchical", "nce", "softmax"] = Field(
+        "negative",
+        description="Negative sampling, hierarchical softmax, noise-contrastive estimation, "
+        "or the exact softmax (small vocabularies only).",
+    )
+    dim: int = Field(100, ge=1, le=4096, description="Numbers in a vector.")
+    window: int = Field(5, ge=1, le=1000, description="Context words on each side, at most.")
+    fixed_window: bool = Field(
+        False, description="Use the whole window, not a width drawn at each position."
+    )
+    negative: int = Field(5, ge=0, le=1000, description="Noise words for each prediction.")
+    noise_exponent: float = Field(
+        0.75, ge=-2, le=2, description="Noise words are drawn by their count to this power."
+    )
+    min_count: int = Field(5, ge=0, description="Drop the words seen fewer times.")
+    max_vocab: int | None = Field(None, ge=2, description="Keep only the most frequent words.")
+
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        if self.negative == 0 and self.objective in ("negative", "nce"):
+            raise ValueError(
+                f"--objective {self.objective} learns nothing without noise words. "
+                "Set --negative to 1 or more, or use --objective hierarchical."
+            )
+        return self
+
+
+class TrainingSettings(Options):
+    sample: float = Field(
+        1e-4, ge=0, lt=1, description="Thin out the words above this frequency; 0 turns it off."
+    )
+    sample_formula: Literal["paper", "word2vec"] = Field(
+        "paper", description="Keep a word with probability sqrt(t/f), or sqrt(t/f) + t/f."
+    )
+    max_sentence_length: int = Field(
+        1000, ge=2, le=100_000, description="Longer sentences are cut into pieces, which all train."
+    )
+    epochs: int = Field(5, ge=1, description="Passes over the corpus.")
+    learning_rate: float | None = Field(
+        None, gt=0, description="The first rate; it falls linearly. Unset: chosen for the model."
+    )
+    seed: int = Field(1, ge=0, lt=2**63, description="Seed of every random choice.")
+
+
+class ExecutionSettings(Options):
+    master: str | None = Field(
+        None, description="Spark master URL. Unset: what spark-submit gave, else all local cores."
+    )
+    partitions: int | None = Field(
+        None, ge=1, le=4096, description="Replicas that train at once. Unset: one a task slot."
+    )
+    rounds: int | None = Field(
+        None,
+        ge=1,
+        le=100_000,
+        description="Merges in the whole run. Unset: chosen from the partitions and the corpus.",
+    )
+    warmup_tokens: int | None = Field(
+        None, ge=0, description="Tokens that one replica trains first. Unset: chosen from the corpus."
+    )
+    merge: Literal["curvature", "mean"] = Field(
+        "curvature", description="How replicas are merged; mean is the plain baseline."
+    )
+    kernel: Literal["auto", "numba", "numpy"] = Field(
+        "auto", description="auto takes Numba where the executors have it."
+    )
+    threads: int = Field(
+        1, ge=1, le=256, description="Lock-free threads on a replica. Above 1, runs do not repeat."
+    )
+    dry_run: bool = Field(False, description="Count the corpus, print the plan and stop.")

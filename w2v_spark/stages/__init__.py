@@ -1,0 +1,1 @@
+"""The Spark stages, one a file. Executors import these modules too."""
