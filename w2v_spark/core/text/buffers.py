@@ -1,0 +1,59 @@
+"""Between Arrow and NumPy by way of their buffers.
+
+`pa.array` and `to_numpy` import pandas if it is installed, which holds up every new worker.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from w2v_spark.core.arrays import Ints, offsets_of
+
+
+def to_arrow(numbers: NDArray[Any]) -> pa.Array:
+    data = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, data])
+
+
+def to_numpy(values: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """Numbers or booleans, with no nulls."""
+    if isinstance(values, pa.ChunkedArray):
+        values = pa.concat_arrays([pa.nulls(0, values.type), *values.chunks])
+    if pa.types.is_boolean(values.type):
+        return to_numpy(values.cast(pa.uint8())).view(np.bool_)
+    kind = "f" if pa.types.is_floating(values.type) else str(values.type)[0]
+    numbers = np.frombuffer(values.buffers()[1] or b"", f"{kind}{values.type.byte_width}")
+    return numbers[values.offset : values.offset + len(values)]
+
+
+def places_in(values: pa.Array, distinct: pa.Array) -> Ints:
+    """The place of each value among the distinct ones, or -1."""
+    places = pc.index_in(values, value_set=distinct)
+    return np.where(to_numpy(places.is_valid()), to_numpy(places), -1)
+
+
+def from_bytes(data: Any, offsets: Ints) -> pa.Array:
+    """Large strings over these bytes, which are not checked to be UTF-8."""
+    buffers = [None, pa.py_buffer(offsets.astype(np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
+def to_bytes(column: pa.Array) -> tuple[NDArray[np.uint8], Ints]:
+    """The bytes of a string or binary column, and each row's offset. A null row is empty."""
+    column = column.cast(pa.large_binary())
+    if column.null_count:
+        column = column.take(to_arrow(np.arange(len(column))))  # Clears what nulls may hide.
+    if not len(column):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, data = column.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def strings(texts: Iterable[str]) -> pa.Array:
+    encoded = [text.encode() for text in texts]
+    return from_bytes(b"".join(encoded), offsets_of([len(text) for text in encoded]))

@@ -1,0 +1,184 @@
+"""How text becomes tokens: the same in training, for new text and for a query."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from w2v_spark.core.arrays import Bools, offsets_of
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.text import chinese, splitting
+from w2v_spark.core.text.block import TokenBlock
+from w2v_spark.core.text.buffers import from_bytes, places_in, strings, to_arrow, to_bytes, to_numpy
+from w2v_spark.errors import UserError
+
+MAX_TOKEN_BYTES = 1000
+_NAMES = ("unicode", "whitespace", "delimiter", "chinese", "tokens", "function")
+# Longer than nearly any word, in the scripts that are written without spaces.
+_UNSEGMENTED = r"[\p{Han}\p{Hiragana}]{6}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{20}"
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """`tokens` is the tokenizer of a corpus that came as arrays; `function` calls `function`.
+
+    Unless told otherwise, only `unicode` and `chinese` make text lower case.
+    """
+
+    name: str = "unicode"
+    lowercase: bool | None = None
+    delimiter: str = ","
+    split_sentences: bool = False
+    stop_words: tuple[str, ...] = ()
+    user_words: tuple[str, ...] = ()
+    function: Callable[[str], Iterable[str]] | None = None
+    function_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.name not in _NAMES:
+            raise UserError(f"There is no tokenizer '{self.name}'. Use one of {', '.join(_NAMES)}.")
+        if self.lowercase is None:
+            object.__setattr__(self, "lowercase", self._splits_at_punctuation)
+
+    def to_json(self) -> dict[str, Any]:
+        """All that is needed to tokenize the same way elsewhere, but for a Python function."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        del values["function"]
+        return values | {"stop_words": list(self.stop_words), "user_words": list(self.user_words)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Tokenizer":
+        lists = {key: tuple(stored.get(key, ())) for key in ("stop_words", "user_words")}
+        return cls(**stored | lists)
+
+    def normalize(self, word: str) -> str:
+        """How this word, or this phrase written with spaces, is spelt in the vocabulary."""
+        if self.name in ("tokens", "function"):
+            return word.lower() if self.lowercase else word
+        parts = splitting.respell(word, bool(self.lowercase)).split()
+        return (" " if self.name == "delimiter" else "_").join(parts)
+
+    def tokenize_rows(self, column: pa.Array) -> TokenBlock:
+        """One sentence for each string, binary or list of strings; an empty one for a null."""
+        return self._tokenize(column, Counter())
+
+    def tokenize_corpus(self, column: pa.Array) -> tuple[TokenBlock, Counter[str]]:
+        """The sentences to train on, none of them empty, and an account of the rows."""
+        account = Counter(rows=len(column))
+        row_offsets = np.arange(len(column) + 1)
+        if self.split_sentences and not holds_lists(column):
+            lists = splitting.into_sentences(column)
+            column, row_offsets = lists.flatten(), to_numpy(lists.offsets)
+        block = self._tokenize(column, account)
+        offsets = block.sentences.offsets
+        account["empty_rows"] = int(np.count_nonzero(np.diff(offsets[row_offsets]) == 0))
+        filled = offsets[np.append(True, np.diff(offsets) > 0)]
+        return TokenBlock(block.words, Sentences(block.sentences.ids, filled)), account
+
+    @property
+    def _splits_at_punctuation(self) -> bool:
+        return self.name in ("unicode", "chinese")
+
+    def _tokenize(self, column: pa.Array, account: Counter[str]) -> TokenBlock:
+        if isinstance(column, pa.ChunkedArray):
+            column = column.combine_chunks()
+        if pa.types.is_null(column.type):
+            column = column.cast(pa.large_string())
+        chunks, spell = self._chunks(column)
+        counts = chunks.counts()
+        spellings, unreadable = self._spell(chunks.words, spell)
+        account["unreadable_tokens"] += int(counts[unreadable].sum())
+
+        words, spelt = spellings.words, spellings.sentences
+        word_counts = np.bincount(spelt.ids, np.repeat(counts, spelt.lengths), len(words))
+        sizes = to_numpy(pc.binary_length(words))
+        overlong = sizes > MAX_TOKEN_BYTES
+        stopped = places_in(words, strings(map(self.normalize, self.stop_words))) >= 0
+        account["overlong_tokens"] += int(word_counts[overlong].sum())
+        account["stop_tokens"] += int(word_counts[stopped].sum())
+        long = np.flatnonzero(sizes >= 18)
+        clauses = to_numpy(pc.match_substring_regex(words.take(to_arrow(long)), _UNSEGMENTED))
+        account["unsegmented_tokens"] += int(word_counts[long[clauses]].sum())
+        return spellings.keep_words((sizes > 0) & ~overlong & ~stopped).substitute(chunks.sentences)
+
+    def _chunks(self, column: pa.Array) -> tuple[TokenBlock, Callable[[list[str]], TokenBlock]]:
+        """A first, quick split, and the function that makes tokens of its distinct chunks."""
+        if holds_lists(column):
+            return splitting.encode_lists(column), self._as_given
+        if self.name == "function":
+            rows = from_bytes(*to_bytes(column))
+            return TokenBlock.from_tokens(rows, np.arange(len(rows) + 1)), self._by_function
+        if self.name == "delimiter":
+            return splitting.at_delimiter(column, self.delimiter), self._as_names
+        chunks = splitting.at_ascii(
+            column, alphanumeric=self._splits_at_punctuation, lowercase=bool(self.lowercase)
+        )
+        return chunks, self._as_given if self.name == "tokens" else self._as_words
+
+    def _spell(
+        self, chunks: pa.Array, spell: Callable[[list[str]], TokenBlock]
+    ) -> tuple[TokenBlock, Bools]:
+        """A sentence of tokens for each chunk, and whether the chunk had invalid bytes."""
+        finished = np.zeros(len(chunks), np.bool_)
+        if spell == self._as_words or (spell == self._as_given and not self._lowers_given):
+            finished = to_numpy(pc.string_is_ascii(chunks))
+        easy, hard = np.flatnonzero(finished), np.flatnonzero(~finished)
+        texts = splitting.decode(chunks.take(to_arrow(hard)))
+        unreadable = np.zeros(len(chunks), np.bool_)
+        unreadable[hard] = [splitting.UNREADABLE in text for text in texts]
+        spelt = spell(texts)
+
+        words = pa.concat_arrays([chunks.take(to_arrow(easy)), spelt.words])
+        ids = np.concatenate([np.arange(len(easy)), spelt.sentences.ids + len(easy)])
+        lengths = np.concatenate([np.ones_like(easy), spelt.sentences.lengths])
+        in_order = Sentences.from_lengths(ids, lengths).take(np.argsort(np.append(easy, hard)))
+        return TokenBlock.merging(words, in_order), unreadable
+
+    @property
+    def _lowers_given(self) -> bool:
+        return self.name == "tokens" and bool(self.lowercase)
+
+    def _as_given(self, tokens: list[str]) -> TokenBlock:
+        return TokenBlock.from_lists([[t.lower() if self._lowers_given else t] for t in tokens])
+
+    def _as_names(self, names: list[str]) -> TokenBlock:
+        return TokenBlock.from_lists([[self.normalize(name)] for name in names])
+
+    def _as_words(self, chunks: list[str]) -> TokenBlock:
+        text = splitting.respell("".join(f"{chunk}\n" for chunk in chunks), lowercase=False)
+        if self._splits_at_punctuation:
+            text = splitting.space_words(text)
+        if self.lowercase:
+            text = splitting.respell(text, lowercase=True)
+        if self.name == "chinese":
+            text = chinese.space_words(text, tuple(map(self.normalize, self.user_words)))
+        lines = strings(text.split("\n")[:-1])
+        return splitting.encode_lists(pc.ascii_split_whitespace(lines))
+
+    def _by_function(self, rows: list[str]) -> TokenBlock:
+        if self.function is None:
+            raise UserError(
+                f"This model's text was split by the Python function {self.function_name}, which "
+                "a model cannot store. Apply it yourself, and give a column of token arrays."
+            )
+        sentences = [self._checked(self.function(row)) if row else [] for row in rows]
+        tokens = strings(self.normalize(token) for sentence in sentences for token in sentence)
+        return TokenBlock.from_tokens(tokens, offsets_of(list(map(len, sentences))))
+
+    def _checked(self, result: object) -> list[str]:
+        if isinstance(result, Iterable) and not isinstance(result, str):
+            result = list(result)
+            if all(isinstance(token, str) for token in result):
+                return result
+        raise UserError(
+            f"The tokenizer {self.function_name} returned {result!r:.80}. "
+            "Make it return a list of strings."
+        )
+
+
+def holds_lists(column: pa.Array) -> bool:
+    return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
