@@ -1,0 +1,123 @@
+"""Reading evaluation files: analogies, or word pairs with scores."""
+
+import csv
+import os
+import re
+from dataclasses import dataclass
+
+from w2v_spark import storage
+from w2v_spark.errors import UserError
+from w2v_spark.storage import redact
+
+_MAX_BYTES = 100 << 20
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_EXPECTED = "Each line needs two words and a score, or the four words of an analogy."
+# A title and a header may stand above the first pair.
+_HEADING_LINES = 5
+
+_Rows = list[tuple[int, list[str]]]
+
+
+@dataclass(frozen=True)
+class Analogies:
+    """For each section, questions `a b c d`: a is to b as c is to d."""
+
+    sections: dict[str, list[list[str]]]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    pairs: list[tuple[str, str, float]]
+
+
+def read_questions(path: str | os.PathLike[str]) -> Analogies | Pairs:
+    """The file's content, whose kind follows from it. Anything else raises `UserError`."""
+    shown = redact(os.fspath(path))
+    lines = [
+        (number, line)
+        for number, line in enumerate(re.split(r"\r\n?|\n", _read_text(os.fspath(path))), 1)
+        if line.strip(' \t,;"') and not line.lstrip(' "').startswith("#")
+    ]
+    try:
+        rows = _split(lines)
+    except csv.Error as error:
+        raise UserError(f"{shown} is not an evaluation file: {error}. {_EXPECTED}") from None
+    if not rows:
+        raise UserError(f"{shown} has no questions. {_EXPECTED}")
+    scored = [place for place, (_, cells) in enumerate(rows) if _score_column(cells)]
+    if rows[0][1][0].startswith(":") or not scored or scored[0] > _HEADING_LINES:
+        return _analogies(rows, shown)
+    return _pairs(rows[scored[0] :], shown)
+
+
+def _read_text(path: str) -> str:
+    shown = redact(path)
+    try:
+        if storage.kind(path) != "file":
+            raise UserError(f"There is no evaluation file {shown}. Check the path.")
+        with storage.reader(path) as file:
+            if file.size() > _MAX_BYTES:
+                raise UserError(f"{shown} is over 100 MB, too large for an evaluation file.")
+            text = bytes(file.read()).decode("utf-8-sig")
+    except OSError as error:
+        raise UserError(f"Cannot read the evaluation file {shown}: {error}") from None
+    except UnicodeDecodeError as error:
+        raise UserError(f"{shown} is not UTF-8, at byte {error.start}. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise UserError(f"{shown} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def _split(lines: list[tuple[int, str]]) -> _Rows:
+    """Cells by the first separator that most lines have twice, else by white space."""
+    body = [line for _, line in lines if not line.startswith(":")]
+    for mark in "\t;,|":
+        if 2 * sum(line.strip(" \t").count(mark) >= 2 for line in body) > len(body):
+            rows = [
+                (number, next(csv.reader([line], delimiter=mark, skipinitialspace=True)))
+                for number, line in lines
+            ]
+            break
+    else:
+        rows = [(number, line.split()) for number, line in lines]
+    rows = [(number, [cell.strip() for cell in cells]) for number, cells in rows]
+    while rows and not any(cells[0] for _, cells in rows if cells):
+        rows = [(number, cells[1:]) for number, cells in rows if cells[1:]]
+    return [(number, cells) for number, cells in rows if any(cells)]
+
+
+def _score_column(cells: list[str]) -> int | None:
+    return next((at for at in range(2, len(cells)) if _NUMBER.fullmatch(cells[at])), None)
+
+
+def _analogies(rows: _Rows, shown: str) -> Analogies:
+    sections: dict[str, list[list[str]]] = {}
+    section = ""
+    for number, cells in rows:
+        words = [cell for cell in cells if cell]
+        if words[0].startswith(":"):
+            section = " ".join(words).removeprefix(":").strip()
+        elif len(words) == 4:
+            sections.setdefault(section, []).append(words)
+        else:
+            raise UserError(f"{shown}, line {number}, is {' '.join(words)[:80]!r}. {_EXPECTED}")
+    if not sections:
+        raise UserError(f"{shown} has no questions. {_EXPECTED}")
+    return Analogies(sections)
+
+
+def _pairs(rows: _Rows, shown: str) -> Pairs:
+    column = _score_column(rows[0][1]) or 2
+    # Spreadsheets and pandas add a column of row numbers.
+    firsts = [cells[0] for _, cells in rows]
+    numbered = any(firsts == [str(at + start) for at in range(len(rows))] for start in (0, 1))
+    first = int(numbered and column > 2)
+    pairs = []
+    for number, cells in rows:
+        if column >= len(cells) or not _NUMBER.fullmatch(cells[column]):
+            raise UserError(
+                f"{shown}, line {number}, has no score in column {column + 1}: "
+                f"{' '.join(cells)[:80]!r}. Add the score, or delete the line."
+            )
+        pairs.append((cells[first], cells[first + 1], float(cells[column].replace(",", "."))))
+    return Pairs(pairs)

@@ -1,0 +1,218 @@
+"""All file access, by path or URI. Nothing here renames, since object stores cannot."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, Protocol
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+from w2v_spark.errors import UserError
+
+Kind = Literal["file", "folder"]
+
+_REMOTE = re.compile(r"(?!file:)(?P<scheme>[a-z][a-z0-9+.-]+):/", re.IGNORECASE)
+# An S3 secret may hold slashes; elsewhere `host:8020/` is a port, not a password.
+_LOGIN = re.compile(r"(s3[an]?://)[^\s/:@]+:[^\s@]*@|(://)[^\s/:@]+:(?!\d+/)[^\s@]*@", re.I)
+_SECRET_PARAMETER = re.compile(
+    r"([?&;][\w.-]*(?:secret|token|key|password|sig|credential)[\w.-]*=)[^\s&;'\"]*", re.I
+)
+
+
+class FileSystem(Protocol):
+    """What the functions below need of a file system. Failures are `OSError`s."""
+
+    def resolve(self, uri: str) -> str: ...
+    def kind(self, uri: str) -> Kind | None: ...
+    def list_files(self, folder: str) -> dict[str, int]: ...
+    def reader(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
+    def writer(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
+    def delete(self, uri: str) -> None: ...
+
+
+class _Arrow:
+    def resolve(self, uri: str) -> str:
+        return redact(join(uri)).partition("?")[0] if is_remote(uri) else str(_local(uri).resolve())
+
+    def kind(self, uri: str) -> Kind | None:
+        system, path = _open(uri)
+        found = system.get_file_info(path)
+        if found.type == pafs.FileType.NotFound:
+            return None
+        return "folder" if found.type == pafs.FileType.Directory else "file"
+
+    def list_files(self, folder: str) -> dict[str, int]:
+        system, path = _open(folder)
+        found = system.get_file_info(pafs.FileSelector(path, recursive=True))
+        return {
+            entry.path.removeprefix(path).lstrip("/"): entry.size
+            for entry in found
+            if entry.is_file
+        }
+
+    def reader(self, uri: str) -> pa.NativeFile:
+        system, path = _open(uri)
+        return system.open_input_file(path)
+
+    def writer(self, uri: str) -> pa.NativeFile:
+        system, path = _open(uri)
+        if system.type_name in ("local", "hdfs"):
+            system.create_dir(path.rpartition("/")[0] or "/")
+        return system.open_output_stream(path, compression=None)
+
+    def delete(self, uri: str) -> None:
+        system, path = _open(uri)
+        (system.delete_dir if self.kind(uri) == "folder" else system.delete_file)(path)
+
+
+_ARROW = _Arrow()
+_borrowed: ContextVar[tuple[FileSystem, bool] | None] = ContextVar("borrowed", default=None)
+
+
+@contextmanager
+def using(system: FileSystem, *, plain_paths: bool) -> Iterator[None]:
+    """Send remote URIs, and plain paths too if asked, to another file system."""
+    token = _borrowed.set((system, plain_paths))
+    try:
+        yield
+    finally:
+        _borrowed.reset(token)
+
+
+def redact(text: str) -> str:
+    """The text without the passwords and keys of any URI in it."""
+    return _SECRET_PARAMETER.sub(r"\1***", _LOGIN.sub(r"\1\2", text))
+
+
+def is_remote(uri: str) -> bool:
+    """Whether the URI has a scheme other than `file`."""
+    return _REMOTE.match(uri) is not None
+
+
+def join(folder: str, *names: str) -> str:
+    path, mark, query = folder.partition("?") if is_remote(folder) else (folder, "", "")
+    return "/".join([path.rstrip("/"), *names]) + mark + query
+
+
+def sibling(folder: str, suffix: str) -> str:
+    """`out/model/` and `.staged` give `out/model.staged`."""
+    path, mark, query = folder.partition("?") if is_remote(folder) else (folder, "", "")
+    if not is_remote(path) and Path(path).name in ("", ".."):
+        path = resolve(path)
+    if re.fullmatch(r"[^/]+://[^/]*/*", path):
+        raise UserError(f"{redact(folder)} is the top of a file system. Name a folder inside it.")
+    return path.rstrip("/") + suffix + mark + query
+
+
+def resolve(uri: str) -> str:
+    """One spelling for each place: absolute, without links or credentials. For comparing."""
+    with _system_for(uri) as system:
+        return system.resolve(uri)
+
+
+def kind(uri: str) -> Kind | None:
+    with _system_for(uri) as system:
+        return system.kind(uri)
+
+
+def list_files(folder: str) -> dict[str, int]:
+    """The size of every file at any depth, by relative name. Empty where there is no folder."""
+    with _system_for(folder) as system:
+        return system.list_files(folder) if system.kind(folder) == "folder" else {}
+
+
+@contextmanager
+def reader(uri: str) -> Iterator[pa.NativeFile]:
+    """A seekable binary file."""
+    with _system_for(uri) as system, system.reader(uri) as file:
+        yield file
+
+
+@contextmanager
+def writer(uri: str) -> Iterator[pa.NativeFile]:
+    """A new binary file, with its folders made. It replaces any file of that name."""
+    with _system_for(uri) as system, system.writer(uri) as file:
+        yield file
+
+
+def delete(uri: str) -> None:
+    """Delete a file, or a folder with all it holds, if it is there."""
+    with _system_for(uri) as system, suppress(FileNotFoundError):
+        if system.kind(uri):
+            system.delete(uri)
+
+
+def read_bytes(uri: str) -> bytes:
+    with reader(uri) as file:
+        return bytes(file.read())
+
+
+def write_bytes(uri: str, content: bytes) -> None:
+    with writer(uri) as file:
+        file.write(content)
+
+
+def read_table(uri: str) -> pa.Table:
+    with reader(uri) as file:
+        return pq.ParquetFile(file, page_checksum_verification=True).read()
+
+
+def write_table(uri: str, table: pa.Table) -> None:
+    """One Parquet file. Floats neither compress nor repeat, so no time goes on trying."""
+    flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    with writer(uri) as file:
+        pq.write_table(
+            table,
+            file,
+            compression=dict.fromkeys(flat, "snappy") or "none",
+            use_dictionary=False,
+            write_statistics=flat,
+            write_page_checksum=True,
+        )
+
+
+@contextmanager
+def _system_for(uri: str) -> Iterator[FileSystem]:
+    system, plain_paths = _borrowed.get() or (_ARROW, False)
+    borrowed = is_remote(uri) or (plain_paths and not uri.startswith("file:"))
+    try:
+        yield system if borrowed else _ARROW
+    except OSError as error:
+        if redact(str(error)) != str(error):
+            raise OSError(redact(str(error))) from None
+        raise
+
+
+def _local(uri: str) -> Path:
+    if uri.startswith("file:"):
+        uri = unquote(re.sub(r"^file:(//(localhost)?)?", "", uri))
+    return Path(os.path.abspath(uri))  # noqa: PTH100 (`absolute` would keep `..`)
+
+
+def _open(uri: str) -> tuple[pafs.FileSystem, str]:
+    if not is_remote(uri):
+        return pafs.LocalFileSystem(), _local(uri).as_posix()
+    location, mark, query = re.sub(r"^s3[an]:", "s3:", uri).partition("?")
+    scheme, _, rest = location.partition("://")
+    host, _, path = rest.partition("/")
+    try:
+        system, root = _connect(f"{scheme}://{host}/{mark}{query}")
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise UserError(
+            f"Cannot open {redact(uri)} without Spark. Use a path, or a well-formed URI that "
+            "starts with file://, s3://, s3a://, gs:// or hdfs://."
+        ) from None
+    return system, f"{root.rstrip('/')}/{path}".rstrip("/")
+
+
+@lru_cache(maxsize=8)
+def _connect(root: str) -> tuple[pafs.FileSystem, str]:
+    system, path = pafs.FileSystem.from_uri(root)
+    return system, path
