@@ -1,0 +1,67 @@
+"""What is to be learned: the model's form and its tables, broadcast once a run."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.huffman import Codes, codes_of
+from w2v_spark.core.noise import NoiseTable, noise_probabilities
+
+Architecture = Literal["skipgram", "cbow"]
+Objective = Literal["negative", "hierarchical", "nce", "softmax"]
+SampleFormula = Literal["paper", "word2vec"]
+
+
+@dataclass(frozen=True)
+class Form:
+    """The settings that shape a prediction."""
+
+    architecture: Architecture = "skipgram"
+    objective: Objective = "negative"
+    window: int = 5
+    fixed_window: bool = False
+    negative: int = 5
+    noise_exponent: float = 0.75
+    sample: float = 0.0
+    sample_formula: SampleFormula = "paper"
+    # Sentences are sets: their order is drawn afresh in each pass.
+    unordered: bool = False
+    # Skip-gram weighs each pair by its window's size to the minus this power.
+    pair_discount: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    form: Form
+    keep: Floats
+    noise: NoiseTable
+    logit_offsets: Floats
+    codes: Codes = field(repr=False)
+
+    @classmethod
+    def of(cls, form: Form, counts: Ints, tree: Ints | None = None) -> "Task":
+        """The tables for these counts. Hierarchical softmax needs its `tree`."""
+        noise = noise_probabilities(counts, form.noise_exponent)
+        offsets = np.log(form.negative * noise) if form.objective == "nce" else np.empty(0)
+        return cls(
+            form,
+            keep_probabilities(counts, form.sample, form.sample_formula),
+            NoiseTable.of(noise),
+            offsets.astype(np.float32),
+            codes_of(np.empty((0, 2), np.int32) if tree is None else tree),
+        )
+
+    @property
+    def words(self) -> int:
+        return len(self.keep)
+
+
+def keep_probabilities(counts: Ints, threshold: float, formula: SampleFormula) -> Floats:
+    """The chance that subsampling keeps each word."""
+    if threshold == 0:
+        return np.ones(len(counts), np.float32)
+    ratio = threshold * counts.sum() / counts
+    keep = np.sqrt(ratio) + (ratio if formula == "word2vec" else 0)
+    return np.asarray(keep.clip(max=1), np.float32)
