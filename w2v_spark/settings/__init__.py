@@ -1,11 +1,40 @@
 """Every option once, with its type, default, range and help. Flags and TOML keys derive from it."""
 
+import os
+import re
+from typing import Any, Self
+
+from pydantic import model_validator
+
 from w2v_spark.settings.reading import SourceSettings, TextSettings
 from w2v_spark.settings.runs import RunSettings
 from w2v_spark.settings.training import ExecutionSettings, ModelSettings, TrainingSettings
+from w2v_spark.storage import redact
 
 
 class Settings(
     ExecutionSettings, TrainingSettings, ModelSettings, TextSettings, RunSettings, SourceSettings
 ):
     """The settings of a training run. A wrong value or name raises `UserError`."""
+
+    @model_validator(mode="after")
+    def _check_kernel(self) -> Self:
+        if self.objective == "softmax" and self.kernel == "numba":
+            raise ValueError("The exact softmax runs on NumPy alone. Leave --kernel at auto.")
+        return self
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings for a manifest or a log: plain JSON, with no credentials."""
+        return {name: _plain(name, value) for name, value in self}
+
+
+def _plain(name: str, value: Any) -> Any:
+    if re.search(r"(?i)secret|password|credential|key$|token$", name):
+        return "***"
+    if isinstance(value, dict):
+        return {key: _plain(key, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(name, item) for item in value]
+    if isinstance(value, str | os.PathLike):
+        return redact(os.fspath(value))
+    return getattr(value, "__qualname__", type(value).__name__) if callable(value) else value

@@ -21,6 +21,15 @@ class ModelSettings(Options):
     fixed_window: bool = Field(
         False, description="Use the whole window, not a width drawn at each position."
     )
+    unordered: bool = Field(
+        False, description="Rows are sets: draw contexts from the whole row, afresh in each epoch."
+    )
+    pair_discount: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="Skip-gram weighs a pair by 1 / (its window's size) to this power.",
+    )
     negative: int = Field(5, ge=0, le=1000, description="Noise words for each prediction.")
     noise_exponent: float = Field(
         0.75, ge=-2, le=2, description="Noise words are drawn by their count to this power."
@@ -69,7 +78,9 @@ class ExecutionSettings(Options):
         description="Merges in the whole run. Unset: chosen from the partitions and the corpus.",
     )
     warmup_tokens: int | None = Field(
-        None, ge=0, description="Tokens that one replica trains first. Unset: chosen from the corpus."
+        None,
+        ge=0,
+        description="Tokens that one replica trains first. Unset: chosen from the corpus.",
     )
     merge: Literal["curvature", "mean"] = Field(
         "curvature", description="How replicas are merged; mean is the plain baseline."
@@ -80,4 +91,3 @@ class ExecutionSettings(Options):
     threads: int = Field(
         1, ge=1, le=256, description="Lock-free threads on a replica. Above 1, runs do not repeat."
     )
-    dry_run: bool = Field(False, description="Count the corpus, print the plan and stop.")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import pyarrow as pa
-from pyspark import RDD, Broadcast
+from pyspark import RDD, Broadcast, SparkContext, StorageLevel
 from pyspark.serializers import CPickleSerializer, NoOpSerializer, pack_long
 from pyspark.sql import DataFrame
 
@@ -56,3 +56,17 @@ def read_uncached(broadcast: "Broadcast[T]") -> T:
     if getattr(broadcast, "_path", None):
         del broadcast._value
     return value
+
+
+def fill_cache(rdd: "RDD[T]", level: StorageLevel) -> None:
+    """Compute and cache the RDD, a value at a time, without reading it back into Python."""
+    # The default serializer gathers values into batches, which large values must avoid.
+    rdd._jrdd_deserializer = CPickleSerializer()
+    rdd.persist(level)
+    rdd._jrdd.count()
+
+
+def size_property(context: SparkContext, name: str, default: str) -> int:
+    """A property such as `512m`, in bytes."""
+    java_context: Any = context._jsc
+    return int(java_context.getConf().getSizeAsBytes(name, default))

@@ -1,0 +1,40 @@
+"""The `train` command."""
+
+import os
+
+from w2v_spark import pipeline, storage
+from w2v_spark.cli.bar import watching
+from w2v_spark.cli.flags import with_flags
+from w2v_spark.errors import UserError
+from w2v_spark.model import Model
+from w2v_spark.model.store import check_output
+from w2v_spark.settings import Settings
+from w2v_spark.stages.read import check_source, read_source
+from w2v_spark.stages.session import spark_session
+
+
+@with_flags(Settings)
+def train_command(*, dry_run: bool = False, settings: Settings) -> None:
+    """Train vectors on text or baskets.
+
+    Parameters
+    ----------
+    dry_run
+        Count the corpus, print the plan and stop.
+    """
+    if settings.output is None and not dry_run:
+        raise UserError("Give --output DIR, the folder to publish the model in.")
+    train_from_source(settings, dry_run)
+
+
+def train_from_source(settings: Settings, dry_run: bool = False) -> Model | None:
+    check_source(settings)
+    # On a cluster, only Spark knows which file system a plain path is on.
+    is_local = "PYSPARK_GATEWAY_PORT" not in os.environ and "HADOOP_CONF_DIR" not in os.environ
+    if settings.output is not None and is_local and not storage.is_remote(settings.output):
+        check_output(settings.output, settings.overwrite, settings.input)
+    with (
+        watching() as watch,
+        spark_session(settings.master, cores_in_task=settings.threads) as spark,
+    ):
+        return pipeline.run(read_source(spark, settings), settings, watch, dry_run)
