@@ -160,8 +160,13 @@ def write_bytes(uri: str, content: bytes) -> None:
 
 
 def read_table(uri: str) -> pa.Table:
+    """One Parquet file. Damaged content raises `ValueError`, unlike a failure to read."""
     with reader(uri) as file:
-        return pq.ParquetFile(file, page_checksum_verification=True).read()
+        content = pa.BufferReader(file.read_buffer())
+    try:
+        return pq.ParquetFile(content, page_checksum_verification=True).read()
+    except OSError as error:
+        raise ValueError(str(error)) from None
 
 
 def write_table(uri: str, table: pa.Table) -> None:
@@ -185,8 +190,9 @@ def _system_for(uri: str) -> Iterator[FileSystem]:
     try:
         yield system if borrowed else _ARROW
     except OSError as error:
-        if redact(str(error)) != str(error):
-            raise OSError(redact(str(error))) from None
+        if (shown := redact(str(error)).replace("\n", " ")) != str(error):
+            missing = isinstance(error, FileNotFoundError)
+            raise (FileNotFoundError if missing else OSError)(shown) from None
         raise
 
 

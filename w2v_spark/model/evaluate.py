@@ -37,7 +37,7 @@ def _score_analogies(model: Model, analogies: Analogies, limit: int) -> dict[str
     find, main_spelling = _finder(model, limit)
     asked = [question for section in analogies.sections.values() for question in section]
     ids = np.array([[find(word) for word in question] for question in asked])
-    answered = (ids >= 0).all(axis=1)
+    answered = ids.min(axis=1) >= 0
     ids = ids[answered]
     unit = unit_rows(model.vectors[:limit])
     # Enough candidates to get past every spelling of the three words given.

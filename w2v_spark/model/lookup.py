@@ -7,11 +7,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from w2v_spark.core.sentences import Sentences
-from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
 
@@ -23,7 +20,6 @@ _SUGGESTIBLE = 100_000
 class Lookup:
     words: list[str]
     tokenizer: Tokenizer
-    phrases: Phrases | None
     items: pa.Table | None
 
     @cached_property
@@ -49,14 +45,6 @@ class Lookup:
         near = self._near_spellings(word)
         remedy = f"Did you mean {_listed(near)}?" if near else "It may have been under --min-count."
         raise UserError(f"{word!r} is not in the vocabulary. {remedy}")
-
-    def encode(self, column: pa.Array) -> Sentences:
-        """The known words of each text or token array, with phrases joined as in training."""
-        block = self.tokenizer.tokenize_rows(column)
-        if self.phrases is not None:
-            block = self.phrases.apply(block)
-        ids = [self.ids.get(word, -1) for word in block.words.to_pylist()]
-        return block.sentences.translate(np.array(ids, np.int32))
 
     def describe(self, word: str) -> dict[str, Any]:
         if self.items is None:

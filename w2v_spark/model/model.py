@@ -135,14 +135,14 @@ class Model:
 
     def embed(self, text: str | Sequence[str], pooling: Pooling = "mean") -> Floats:
         """The mean vector of the known words in a text or list of tokens; zeros if it has none."""
-        return self.embed_batch([text], pooling)[0]
+        return self.embed_batch([text], pooling).ravel()
 
     def embed_batch(
         self, texts: Iterable[str | Sequence[str] | None], pooling: Pooling = "mean"
     ) -> Floats:
         """`embed` for each text, as the rows of a matrix."""
         column = pa.array([texts] if isinstance(texts, str) else texts, from_pandas=True)
-        return self._embed_column(column, pooling)[0]
+        return embed_column(self, column, pooling).vectors
 
     def evaluate(self, path: str | os.PathLike[str], restrict: int = 30_000) -> dict[str, Any]:
         """The score on a file of analogies (among the first `restrict` words) or of word pairs."""
@@ -158,7 +158,7 @@ class Model:
 
     @cached_property
     def _lookup(self) -> Lookup:
-        return Lookup(self.words, self.tokenizer, self.phrases, self.items)
+        return Lookup(self.words, self.tokenizer, self.items)
 
     @cached_property
     def _unit(self) -> Floats:
@@ -167,13 +167,6 @@ class Model:
     @cached_property
     def _weights(self) -> Floats:
         return frequency_weights(self.counts)
-
-    def _embed_column(self, column: pa.Array, pooling: Pooling) -> tuple[Floats, Ints]:
-        """Each row's vector, and how many known words it had."""
-        _check_choice("pooling", pooling, Pooling)
-        weights = self._weights if pooling == "weighted" else None
-        sentences = self._lookup.encode(column)
-        return mean_vectors(sentences, self.vectors, weights), sentences.lengths
 
     def _combine(self, positive: Terms, negative: Terms) -> tuple[Floats, list[int]]:
         """The query's direction, and the ids of the words in it."""
@@ -201,6 +194,27 @@ class Model:
     def _matches(self, ids: Ints, scores: Floats) -> list[Match]:
         pairs = zip(ids.tolist(), scores.tolist(), strict=True)
         return [Match(self.words[row], score) for row, score in pairs if row >= 0]
+
+
+class Embedded(NamedTuple):
+    """For each row: the mean of its known words, how many those are, and all its tokens."""
+
+    vectors: Floats
+    known: Ints
+    tokens: Ints
+
+
+def embed_column(model: Model, column: pa.Array, pooling: Pooling) -> Embedded:
+    """Embed an Arrow column of strings or of token arrays."""
+    _check_choice("pooling", pooling, Pooling)
+    weights = model._weights if pooling == "weighted" else None
+    block = model.tokenizer.tokenize_rows(column)
+    if model.phrases is not None:
+        block = model.phrases.apply(block)
+    ids = [model._lookup.ids.get(word, -1) for word in block.words.to_pylist()]
+    known = block.sentences.translate(np.array(ids, np.int32))
+    vectors = mean_vectors(known, model.vectors, weights)
+    return Embedded(vectors, known.lengths, block.sentences.lengths)
 
 
 def _terms(terms: Any) -> list[Term]:

@@ -14,10 +14,9 @@ import pyarrow as pa
 
 from w2v_spark import storage
 from w2v_spark.errors import UserError
-from w2v_spark.model import layout
+from w2v_spark.model import layout, outputs
 from w2v_spark.model.layout import FORMAT_VERSION, MANIFEST, MLLIB_METADATA, SUCCESS, UNFINISHED
 from w2v_spark.model.model import Model
-from w2v_spark.model.outputs import check_apart, check_writable, is_litter, without_checksum
 from w2v_spark.storage import redact
 
 
@@ -51,15 +50,11 @@ def read_manifest(path: str) -> dict[str, Any] | None:
 
 def check_output(output: str, overwrite: bool, inputs: Sequence[str] = ()) -> None:
     """Refuse now what `publish` could not do later, or could do only by destroying something."""
-    try:
+    with outputs.output_errors(output):
         _check_replaceable(output, overwrite, inputs)
-        check_writable(output)
+        outputs.check_writable(output)
         if _is_whole(output):
-            check_writable(_staged(output))
-    except OSError as error:
-        raise UserError(
-            f"Cannot write to {redact(output)}: {str(error).rstrip('.')}. Choose another --output."
-        ) from None
+            outputs.check_writable(_staged(output))
 
 
 def publish(model: Model, output: str, overwrite: bool = False) -> None:
@@ -144,6 +139,8 @@ def _why_no_model(path: str) -> str:
         )
     if has("data/part-00000.parquet") and has(MLLIB_METADATA):
         return f"The model at {shown} is damaged: {MANIFEST} is missing or not JSON. Copy it again."
+    if has(f"model/{SUCCESS}"):
+        return f"{shown} is not a model, but holds one. Use {redact(storage.join(path, 'model'))}."
     if has("metadata") and has("data"):
         return f"{shown} is not a w2v-spark model. If it is MLlib's, use `w2v-spark import`."
     return f"{shown} is not a model: it has no w2v-spark {MANIFEST}. Give the --output of a run."
@@ -154,10 +151,10 @@ def _check_replaceable(output: str, overwrite: bool, inputs: Sequence[str] = ())
         raise UserError("--output is empty. Name a folder for the model.")
     for folder in (output, _staged(output)):
         shown = redact(folder)
-        check_apart(folder, inputs)
+        outputs.check_apart(folder, inputs)
         if storage.kind(folder) == "file":
             raise UserError(f"{shown} is a file, and a model is a folder. Choose another --output.")
-        names = [name for name in storage.list_files(folder) if not is_litter(name)]
+        names = [name for name in storage.list_files(folder) if not outputs.is_litter(name)]
         if names and not (UNFINISHED in names or (MANIFEST in names and _manifest_in(folder))):
             raise UserError(
                 f"{shown} is not empty and is not a model, so it is never replaced. "
@@ -193,7 +190,7 @@ def _empty(folder: str) -> None:
     for marker in (SUCCESS, MLLIB_METADATA):
         storage.delete(storage.join(folder, marker))
     for name in storage.list_files(folder):
-        if name != UNFINISHED and layout.is_model_file(without_checksum(name)):
+        if name != UNFINISHED and layout.is_model_file(outputs.without_checksum(name)):
             storage.delete(storage.join(folder, name))
 
 

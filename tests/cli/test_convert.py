@@ -1,0 +1,146 @@
+import json
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.model.samples import keyed_vectors, random_model, shop_model
+from w2v_spark import UserError, load
+from w2v_spark.model.exporting import export
+from w2v_spark.model.importing import read_vectors
+
+MODEL = random_model(["the", "汉字", "😀", "tiếng_việt", "2024", *map(str, range(3000, 6000))])
+AWKWARD = ["whole milk", "whole_milk", "whole\tmilk", "汉字", "😀", "a\nb", ""]
+
+
+@pytest.mark.parametrize("name", ["vectors", "vectors.gz"])
+@pytest.mark.parametrize("kind", ["text", "binary"])
+def test_gensim_loads_an_export_and_changed_tokens_are_reported(tmp_path, run_cli, kind, name):
+    model, output = random_model(AWKWARD), tmp_path / name
+    model.save(tmp_path / "model")
+    status, out, err = run_cli(
+        "export", tmp_path / "model", "--format", f"word2vec-{kind}", "--output", output, "--json"
+    )
+    gensim = KeyedVectors.load_word2vec_format(str(output), binary=kind == "binary")
+    written = ["whole_milk_2", "whole_milk", "whole_milk_3", "汉字", "😀", "a_b", "_"]
+    assert (status, gensim.index_to_key) == (0, written)
+    assert np.array_equal(gensim.vectors, model.vectors)
+    assert "'whole milk' as 'whole_milk_2'" in err
+    changed = {old: new for old, new in zip(AWKWARD, written, strict=True) if old != new}
+    assert json.loads(out)["renamed"] == changed
+
+
+@given(
+    st.lists(st.text("a_2 \n\t\xa0\0é汉", max_size=3), min_size=1, max_size=20, unique=True),
+    st.sampled_from(["word2vec-text", "word2vec-binary"]),
+    st.integers(1, 3),
+)
+def test_any_tokens_stay_apart_through_export_and_import(tmp_path_factory, words, format, dim):
+    model, path = random_model(words, dim), str(tmp_path_factory.getbasetemp() / "vectors")
+    renamed = export(model, format, path)
+    imported = read_vectors(path)
+    assert imported.words == [renamed.get(word, word) for word in words]
+    assert np.array_equal(imported.vectors, model.vectors)
+
+
+def test_numpy_and_projector_exports(tmp_path, run_cli):
+    model = shop_model()
+    model.words[3] = "two\nlines"
+    model.save(source := tmp_path / "model")
+    arguments = ("--format", "numpy", "--output", tmp_path / "v.npz", "--matrix", "output")
+    run_cli("export", source, *arguments, "--limit", 2)
+    arrays = np.load(tmp_path / "v.npz", allow_pickle=False)
+    assert (arrays["words"].tolist(), arrays["counts"].tolist()) == (["A1", "B2"], [40, 30])
+    assert np.array_equal(arrays["vectors"], model.output_vectors[:2])
+
+    run_cli("export", source, "--format", "projector", "--output", tmp_path / "tb")
+    assert np.array_equal(
+        np.loadtxt(tmp_path / "tb/vectors.tsv", "f4", delimiter="\t"), model.vectors
+    )
+    assert (tmp_path / "tb/metadata.tsv").read_text().splitlines() == [
+        "word\tcount\tname\tshelf",
+        "A1\t40\tMug\t1",
+        "B2\t30\tTea Pot\t2",
+        "C3\t20\tMug\t",
+        "two_lines\t10\t\t",
+    ]
+
+
+def test_an_export_replaces_nothing_unasked_and_stays_out_of_the_model(tmp_path, run_cli):
+    random_model().save(tmp_path / "model")
+    (tmp_path / "mine").write_text("mine")
+    command = ("export", tmp_path / "model", "--format", "word2vec-text", "--output")
+    for output, message in (("mine", "--overwrite"), ("model/v", "inside"), ("mine/v", "Cannot")):
+        status, _, err = run_cli(*command, tmp_path / output)
+        assert (status, message in err, (tmp_path / "mine").read_text()) == (2, True, "mine")
+    run_cli(*command, tmp_path / "mine", "--overwrite")
+    assert (tmp_path / "mine").read_text().startswith("50 8\nw0 ")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("v.txt", {}),
+        ("v.bin", {"binary": True}),
+        ("v.bin.gz", {"binary": True}),
+        ("glove", {"write_header": False}),
+    ],
+)
+def test_what_gensim_writes_is_imported_exactly(tmp_path, run_cli, name, options):
+    keyed_vectors(MODEL).save_word2vec_format(str(tmp_path / name), **options)
+    assert run_cli("import", tmp_path / name, "--output", tmp_path / "model")[0] == 0
+    imported = load(tmp_path / "model")
+    assert imported.words == MODEL.words
+    assert np.array_equal(imported.vectors, MODEL.vectors)
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+def test_a_binary_file_gives_every_word_or_the_place_where_it_is_cut(tmp_path, ending):
+    # The values' bytes are spaces and newlines.
+    values = b" \n \n\n \n "
+    records = [word + b" " + values + ending for word in (b"one", "汉".encode(), b"three")]
+    content, path = b"3 2\n" + b"".join(records), tmp_path / "v.bin"
+    path.write_bytes(content)
+    imported = read_vectors(str(path), "word2vec-binary")
+    assert (imported.words, imported.vectors.tobytes()) == (["one", "汉", "three"], values * 3)
+    for size in range(4, len(content) - len(ending)):
+        path.write_bytes(content[:size])
+        with pytest.raises(UserError, match=r"cut short .* word \d of 3, at byte \d+"):
+            read_vectors(str(path), "word2vec-binary")
+    path.write_bytes(content.replace(b"3 2", b"2 2"))
+    with pytest.raises(UserError, match="goes on at byte"):
+        read_vectors(str(path), "word2vec-binary")
+
+
+def test_odd_but_readable_text_loses_no_word(tmp_path, run_cli):
+    (tmp_path / "v").write_bytes(
+        b"\xef\xbb\xbfa 1 2 \r\n\r\n. . . 3 4\r\n\xe6\xb1 5 6\r\n\xe6\xb2\t7\t8\r\na 9 9"
+    )
+    _, _, err = run_cli("import", tmp_path / "v", "--output", tmp_path / "model")
+    imported = load(tmp_path / "model")
+    assert imported.words == ["a", ". . .", r"\xe6\xb1", r"\xe6\xb2"]
+    assert imported.vectors.ravel().tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
+    assert "1 words repeat" in err
+    assert "2 words are not UTF-8" in err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "no vectors"),
+        (b"3 2\na 1 2\nb 3 4\n", "promises 3 words, and it ends after 2"),
+        (b"2 2\na 1 2\nb 3\n", "line 3 "),
+        (b"a 1 2\nb 3 4 5\n", "line 2 "),
+        (b"a 1,5 2\n", "line 1 "),
+        (b"a 1 2\nb nan 4\n", "word 2, 'b', has NaN"),
+        (b"99999999999999 300\nword \0\0", "word 1 of 99,999,999,999,999"),
+        (b"1 999999999\n", "dimensions"),
+        ("a 1 2".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_bad_file_is_refused_and_nothing_is_published(tmp_path, run_cli, content, message):
+    (tmp_path / "v").write_bytes(content)
+    status, _, err = run_cli("import", tmp_path / "v", "--output", tmp_path / "model")
+    assert (status, message in err, (tmp_path / "model").exists()) == (2, True, False), err

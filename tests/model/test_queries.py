@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.model.samples import keyed_vectors, officer_model, random_model, shop_model
+from w2v_spark import UserError
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.model import search
+from w2v_spark.model.pooling import mean_vectors
+
+MODEL = random_model(300, 16)
+
+
+def assert_same_matches(ours, theirs):
+    assert [word for word, _ in ours] == [word for word, _ in theirs]
+    assert [score for _, score in ours] == pytest.approx([score for _, score in theirs], abs=1e-4)
+
+
+@given(st.integers(1, 40), st.integers(1, 300), st.integers(1, 50), st.integers(0, 999))
+def test_blocked_top_k_equals_a_stable_sort_even_with_ties(queries, candidates, k, seed):
+    random = np.random.default_rng(seed)
+    asking, offered = (random.integers(-3, 4, (n, 3)).astype("f4") for n in (queries, candidates))
+    banned = random.random((queries, candidates)) < 0.1
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "_BLOCK_CANDIDATES", 100)
+        patch.setattr(search, "_BLOCK_SCORES", 700)
+        ids, scores = search.top_k(asking, offered, k, np.nonzero(banned))
+    products = np.where(banned, -np.inf, asking @ offered.T)
+    best = np.argsort(-products, axis=1, kind="stable")[:, :k]
+    assert np.array_equal(scores, np.take_along_axis(products, best, axis=1))
+    assert np.array_equal(ids, np.where(np.isinf(scores), -1, best))
+
+
+def test_queries_agree_with_gensim():
+    gensim = keyed_vectors(MODEL)
+    assert_same_matches(MODEL.most_similar("w1"), gensim.most_similar("w1"))
+    assert_same_matches(
+        MODEL.most_similar(["w1", MODEL.vectors[9]], "w3"),
+        gensim.most_similar(["w1", MODEL.vectors[9]], ["w3"]),
+    )
+    assert_same_matches(MODEL.analogy("w1", "w2", "w3"), gensim.most_similar(["w2", "w3"], ["w1"]))
+    assert_same_matches(
+        MODEL.analogy("w1", "w2", "w3", method="3cosmul"),
+        gensim.most_similar_cosmul(["w2", "w3"], ["w1"]),
+    )
+    assert MODEL.similarity("w1", "w2") == pytest.approx(gensim.similarity("w1", "w2"), abs=1e-6)
+    assert MODEL.odd_one_out(MODEL.words[:9]) == gensim.doesnt_match(MODEL.words[:9])
+    for word, matches in zip(MODEL.words, MODEL.most_similar_batch(MODEL.words), strict=True):
+        assert_same_matches(matches, gensim.most_similar(word))
+
+
+def test_a_query_by_a_words_own_vector_gives_that_word_first():
+    firsts = [matches[0] for matches in MODEL.most_similar_batch(MODEL.vectors, k=1)]
+    assert [match.word for match in firsts] == MODEL.words
+    assert all(0.9999 < match.score <= 1 for match in firsts)
+    assert MODEL.most_similar(MODEL.vector("w7").tolist())[0].word == "w7"
+
+
+@pytest.mark.filterwarnings("error")
+def test_zero_huge_and_tiny_vectors_give_cosines_within_range():
+    model = random_model(5)
+    model.vectors[:3] *= np.float32([[0], [1e30], [1e-30]])
+    answers = [
+        *model.most_similar_batch([*model.words, np.zeros(8)]),
+        model.analogy("w0", "w1", "w2"),
+    ]
+    assert all(-1 <= score <= 1 for matches in answers for _, score in matches)
+    assert [len(matches) for matches in answers] == [4, 4, 4, 4, 4, 5, 2]
+    assert model.similarity("w0", "w0") == 0
+    assert model.similarity("w1", "w1") == pytest.approx(1)
+    assert model.similarity("w2", "w2") == pytest.approx(1)
+
+
+def test_the_matrix_can_be_chosen():
+    assert np.array_equal(MODEL.with_matrix("output").vector("w1"), MODEL.output_vectors[1])
+    assert np.array_equal(MODEL.with_matrix("sum").vectors, MODEL.vectors + MODEL.output_vectors)
+    with pytest.raises(UserError, match="no output vectors"):
+        random_model(output_vectors=None).with_matrix("sum")
+
+
+def test_a_word_is_found_as_the_tokenizer_spells_it_and_an_item_by_its_name():
+    model, shop = officer_model(), shop_model()
+    assert model.describe("Chief Executive Officer")["word"] == "chief_executive_officer"
+    assert "Ha\u0300 No\u0323\u0302i" in model
+    assert shop.describe("tea pot") == {"word": "B2", "count": 30, "name": "Tea Pot", "shelf": 2}
+    assert shop.describe("D4")["name"] is None
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda: officer_model().vector("oficer"), "Did you mean 'officer'"),
+        (lambda: officer_model().vector("ha noi"), "Did you mean 'hà_nội'"),
+        (lambda: shop_model().vector("mug"), "Several items .* 'A1', 'C3'"),
+        (lambda: MODEL.most_similar(), "empty"),
+        (lambda: MODEL.most_similar([1.0, 2.0]), "16 finite numbers"),
+        (lambda: MODEL.most_similar(np.full(16, np.nan)), "16 finite numbers"),
+        (lambda: MODEL.most_similar("w1", k=0), "k cannot be 0"),
+        (lambda: MODEL.odd_one_out(["w1", "w2"]), "three words"),
+        (lambda: MODEL.embed("w1", "max"), "mean or weighted"),
+        (lambda: random_model(counts=np.zeros(50, int)).embed("w1", "weighted"), "no word counts"),
+    ],
+)
+def test_a_question_without_an_answer_names_the_cause(ask, message):
+    with pytest.raises(UserError, match=message):
+        ask()
+
+
+def test_a_text_is_the_mean_of_its_known_words():
+    model = officer_model()
+    the, officer = model.vectors[[0, 4]]
+    texts = ["The unknown chief executive officer.", "unknown", "", None]
+    assert model.embed_batch(texts) == pytest.approx(
+        np.pad([(the + officer) / 2], [(0, 3), (0, 0)])
+    )
+    assert model.embed(["the", "chief", "executive", "officer"]) == pytest.approx(
+        (the + officer) / 2
+    )
+    weights = 1e-3 / (1e-3 + model.counts[[0, 4]] / model.counts.sum())
+    expected = np.average([the, officer], axis=0, weights=weights)
+    assert model.embed(texts[0], "weighted") == pytest.approx(expected, abs=1e-6)
+    assert not model.embed([]).any()
+    assert model.embed_batch([]).shape == (0, 8)
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 7, 256, 257, 900]), max_size=6), st.booleans())
+def test_pooling_equals_the_plain_mean_at_any_length(lengths, weighted):
+    random = np.random.default_rng(0)
+    rows = [random.integers(0, len(MODEL), length) for length in lengths]
+    weights = random.random(len(MODEL), np.float32) if weighted else None
+    means = mean_vectors(Sentences.from_lists(rows), MODEL.vectors, weights)
+    for mean, row in zip(means, rows, strict=True):
+        each = weights[row] if weighted else None
+        expected = np.average(MODEL.vectors[row], 0, each) if len(row) else np.zeros(16)
+        assert mean == pytest.approx(expected, abs=1e-5)

@@ -1,0 +1,263 @@
+import json
+import shutil
+from contextlib import contextmanager
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.model.samples import contents, officer_model, random_model, shop_model
+from w2v_spark import UserError, load, storage
+from w2v_spark.core.huffman import huffman_tree
+from w2v_spark.model import Tree, layout
+from w2v_spark.model.store import check_output, finish_publishing, publish, read_manifest
+
+OLD, NEW, NEWER = (random_model(6 - seed, 2, seed) for seed in range(3))
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "model"
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    monkeypatch.setattr(layout, "_PART_BYTES", 3 * 2 * 8)
+
+
+def same(first, second):
+    return first.words == second.words and np.array_equal(first.vectors, second.vectors)
+
+
+def test_a_model_in_several_parts_comes_back_exactly(output, small_parts):
+    model = random_model(["a b", "", "汉字", "😀", "a\n", "a", "A"], dim=2)
+    model.counts[0] = 5_000_000_000
+    model.save(output)
+    loaded = load(output)
+    assert len(list(output.glob("data/*.parquet"))) == 3
+    assert same(loaded, model)
+    assert np.array_equal(loaded.output_vectors, model.output_vectors)
+    assert loaded.counts.tolist() == model.counts.tolist()
+    table = pq.read_table(output / "data")
+    assert table.column_names == ["word", "id", "count", "vector", "output_vector"]
+    assert table["id"].to_pylist() == list(range(7))
+    assert table["vector"].type.value_type == pa.float32()
+
+
+def test_the_tree_the_phrases_and_the_items_come_back(tmp_path, small_parts):
+    tree = Tree(huffman_tree(OLD.counts), OLD.output_vectors[1:])
+    random_model(6, 2, output_vectors=None, tree=tree).save(tmp_path / "tree")
+    loaded = load(tmp_path / "tree")
+    assert loaded.output_vectors is None
+    assert np.array_equal(loaded.tree.children, tree.children)
+    assert np.array_equal(loaded.tree.vectors, tree.vectors)
+
+    officer_model().save(tmp_path / "phrases")
+    loaded = load(tmp_path / "phrases")
+    assert np.array_equal(loaded.embed("Chief Executive Officer!"), loaded.vectors[4])
+    shop_model().save(tmp_path / "items")
+    assert load(tmp_path / "items").items == shop_model().items
+
+
+def test_the_manifest_is_strict_json_without_credentials(output):
+    manifest = {"settings": {"input": ["s3a://AKIA:se/cret@bucket/a"]}, "loss": np.float32("nan")}
+    random_model(manifest=manifest).save(output)
+    stored = read_manifest(str(output))
+    assert stored["settings"] == {"input": ["s3a://bucket/a"]}
+    assert (stored["format_version"], stored["words"], stored["dim"]) == (1, 50, 8)
+    assert stored["loss"] is None
+
+
+def edit_manifest(folder, **changes):
+    path = folder / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def flip_a_vector_bit(folder):
+    part = folder / "data/part-00000.parquet"
+    content = bytearray(part.read_bytes())
+    content[content.index(OLD.vectors[1].tobytes())] ^= 1
+    part.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (shutil.rmtree, "no such folder"),
+        (lambda folder: (shutil.rmtree(folder), folder.mkdir()), "is not a model"),
+        (lambda folder: (shutil.rmtree(folder), folder.touch()), "is a file"),
+        (lambda folder: (folder / "_SUCCESS").unlink(), "incomplete"),
+        (lambda folder: (folder / "data/part-00000.parquet").unlink(), "incomplete: data/part"),
+        (lambda folder: (folder / "data/part-00000.parquet").write_bytes(b"PAR1"), "damaged"),
+        (lambda folder: (folder / "manifest.json").write_text("{"), "damaged"),
+        (flip_a_vector_bit, "damaged"),
+        (lambda folder: edit_manifest(folder, words=7), "damaged"),
+        (lambda folder: edit_manifest(folder, dim=3), "damaged"),
+        (lambda folder: edit_manifest(folder, format_version=2), "version 2.*Upgrade"),
+    ],
+)
+def test_a_folder_that_cannot_load_says_why(output, damage, message):
+    OLD.save(output)
+    damage(output)
+    with pytest.raises(UserError, match=message):
+        load(output)
+
+
+def test_a_model_is_replaced_only_when_asked_and_leaves_no_old_parts(output, small_parts):
+    OLD.save(output)
+    with pytest.raises(UserError, match="--overwrite"):
+        NEW.save(output)
+    (output / "data/.part-00000.parquet.crc").write_text("stale")
+    (output / ".DS_Store").touch()
+    random_model(2, 2).save(f"{output}/", overwrite=True)
+    assert [path.name for path in (output / "data").iterdir()] == ["part-00000.parquet"]
+    assert list(output.parent.iterdir()) == [output]
+
+
+@pytest.mark.parametrize("beside_a_model", [False, True])
+@pytest.mark.parametrize(
+    "name", ["model/notes.txt", "model/data/mine.parquet", "model.staged/data/part-00000.parquet"]
+)
+def test_the_users_files_are_never_deleted(output, name, beside_a_model):
+    if beside_a_model:
+        OLD.save(output)
+    (output.parent / name).parent.mkdir(parents=True, exist_ok=True)
+    (output.parent / name).write_text("mine")
+    before = contents(output.parent)
+    for attempt in (check_output, lambda *arguments: publish(NEW, *arguments)):
+        with pytest.raises(UserError, match="never"):
+            attempt(str(output), True)
+    assert contents(output.parent) == before
+
+
+def test_another_programs_manifest_does_not_make_a_model(output):
+    output.mkdir()
+    (output / "manifest.json").write_text('{"name": "my app"}')
+    (output / "_SUCCESS").touch()
+    with pytest.raises(UserError, match="not a model"):
+        check_output(str(output), True)
+
+
+def test_an_output_that_is_or_holds_an_input_is_refused(output):
+    OLD.save(output)
+    (output.parent / "link").symlink_to(output)
+    for source in (output, output / "data/*.parquet", output.parent / "link/data", output.as_uri()):
+        with pytest.raises(UserError, match="holds the input"):
+            check_output(str(output), True, [str(source)])
+    check_output(str(output), True, [f"{output}-text"])
+
+
+def test_checking_leaves_nothing_and_refuses_an_unwritable_place(tmp_path):
+    check_output(str(tmp_path / "a/b"), False)
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "a").touch()
+    with pytest.raises(UserError, match="Cannot write"):
+        check_output(str(tmp_path / "a/b"), False)
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def failing_at(step, failure):
+    """Make the file operation of this number fail; a write leaves half of its bytes."""
+    steps, writer, delete = count(), storage.writer, storage.delete
+
+    @contextmanager
+    def failing_writer(uri):
+        if next(steps) == step:
+            raise failure
+        with writer(uri) as file:
+            yield (content := pa.BufferOutputStream())
+            written = content.getvalue().to_pybytes()
+            if next(steps) == step:
+                file.write(written[: len(written) // 2])
+                raise failure
+            file.write(written)
+
+    def failing_delete(uri):
+        if next(steps) == step:
+            raise failure
+        delete(uri)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(storage, "writer", failing_writer)
+        patch.setattr(storage, "delete", failing_delete)
+        yield
+
+
+def interrupted(output, model, failure):
+    """Yields after each way to break off one publishing, always from the same files."""
+    start = contents(output.parent)
+    for step in count():
+        shutil.rmtree(output.parent)
+        output.parent.mkdir()
+        for path, content in start.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        try:
+            with failing_at(step, failure):
+                model.save(output, overwrite=True)
+        except failure:
+            yield
+        else:
+            return
+
+
+@pytest.mark.parametrize("failure", [Killed, OSError])
+def test_a_failure_at_any_step_leaves_the_old_or_the_new_model(output, small_parts, failure):
+    OLD.save(output)
+    survivors = []
+    for _ in interrupted(output, NEW, failure):
+        found = load(output)
+        assert same(found, OLD) or same(found, NEW)
+        survivors.append(len(found))
+        if (output / "metadata/part-00000").exists():
+            seen_by_mllib = pq.read_table(output / "data")["vector"].to_pylist()
+            assert seen_by_mllib in (OLD.vectors.tolist(), NEW.vectors.tolist())
+        with pytest.raises(UserError, match="--overwrite"):
+            check_output(str(output), False)
+        finish_publishing(str(output))
+        assert list(output.parent.iterdir()) == [output]
+        assert same(load(output), found)
+    assert survivors == sorted(survivors, reverse=True)
+    assert set(survivors) == {len(OLD), len(NEW)}
+
+
+@pytest.mark.parametrize("failure", [Killed, OSError])
+def test_a_failed_first_run_leaves_nothing_partial_and_does_not_block_the_next(output, failure):
+    unfinished = 0
+    for _ in interrupted(output, NEW, failure):
+        if read_manifest(str(output)):
+            assert same(load(output), NEW)
+            continue
+        unfinished += 1
+        with pytest.raises(UserError, match=r"incomplete|no such folder"):
+            load(output)
+        NEWER.save(output)
+        assert same(load(output), NEWER)
+    assert unfinished > 5
+
+
+def test_a_second_kill_never_takes_the_only_whole_copy(output):
+    OLD.save(output)
+    next(_ for _ in interrupted(output, NEW, Killed) if not (output / "_SUCCESS").exists())
+    survivors = {len(load(output)) for _ in interrupted(output, NEWER, Killed)}
+    assert survivors == {len(NEW), len(NEWER)}
+    assert list(output.parent.iterdir()) == [output]
+
+
+def test_a_model_replaced_during_a_load_is_never_mixed(output, small_parts, monkeypatch):
+    OLD.save(output)
+    successor, reads, read_table = random_model(6, 2, seed=9), count(), storage.read_table
+
+    def replace_before_the_second_part(uri):
+        if next(reads) == 1:
+            successor.save(output, overwrite=True)
+        return read_table(uri)
+
+    monkeypatch.setattr(storage, "read_table", replace_before_the_second_part)
+    assert same(load(output), successor)

@@ -1,0 +1,79 @@
+"""`export` and `import`."""
+
+import logging
+from typing import Literal
+
+from w2v_spark.cli.results import AsJson, Overwrite, print_json
+from w2v_spark.core.text.tokenizers import Tokenizer
+from w2v_spark.model import load
+from w2v_spark.model.exporting import ExportFormat, export, export_files
+from w2v_spark.model.importing import ImportFormat, read_vectors
+from w2v_spark.model.model import Matrix
+from w2v_spark.model.outputs import check_new_files
+from w2v_spark.model.store import check_output, publish
+from w2v_spark.storage import redact
+
+log = logging.getLogger(__name__)
+
+_RENAMES_SHOWN = 5
+
+
+def export_command(
+    model: str,
+    /,
+    *,
+    format: ExportFormat,
+    output: str,
+    matrix: Matrix = "input",
+    limit: int | None = None,
+    overwrite: Overwrite = False,
+    json: AsJson = False,
+) -> None:
+    """Write a model in another tool's format.
+
+    Args:
+        model: The model's folder.
+        format: numpy is an .npz of words, vectors and counts; projector is a folder.
+        output: Where to write. A word2vec file whose name ends in .gz is compressed.
+        matrix: The vectors to write.
+        limit: Write only this many of the most frequent words.
+    """
+    files = export_files(format, output)
+    check_new_files(files, overwrite, model)
+    loaded = load(model).with_matrix(matrix)
+    renamed = export(loaded, format, output, limit)
+    if renamed:
+        shown = [f"{old!r} as {new!r}" for old, new in list(renamed.items())[:_RENAMES_SHOWN]]
+        rest = "; --json lists them all" if len(renamed) > len(shown) else ""
+        message = "%s cannot hold %d of the tokens as they are. Wrote %s%s"
+        log.warning(message, format, len(renamed), ", ".join(shown), rest)
+    words = len(loaded.words[:limit])
+    log.info("Wrote %s vectors to %s", f"{words:,}", redact(output))
+    if json:
+        print_json({"files": list(map(redact, files)), "words": words, "renamed": renamed})
+
+
+def import_command(
+    file: str,
+    /,
+    *,
+    output: str,
+    format: ImportFormat | None = None,
+    tokenizer: Literal["whitespace", "unicode", "chinese"] = "whitespace",
+    overwrite: Overwrite = False,
+    json: AsJson = False,
+) -> None:
+    """Make a model from another tool's vectors.
+
+    Args:
+        file: A word2vec or GloVe file, which may end in .gz, or the folder of an MLlib model.
+        output: The folder to publish the model in.
+        format: Unset: follows from the content.
+        tokenizer: How `embed` will split text. unicode and chinese also make it lower case.
+    """
+    check_output(output, overwrite, [file])
+    model = read_vectors(file, format, Tokenizer(tokenizer))
+    publish(model, output, overwrite)
+    log.info("Imported %s words of %d numbers to %s", f"{len(model):,}", model.dim, redact(output))
+    if json:
+        print_json({"output": redact(output), "words": len(model), "dim": model.dim})

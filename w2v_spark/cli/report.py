@@ -1,0 +1,40 @@
+"""`report`."""
+
+from pathlib import PurePath
+
+from w2v_spark import storage
+from w2v_spark.cli.results import Overwrite, Repeated
+from w2v_spark.model import load
+from w2v_spark.model.model import Matrix
+from w2v_spark.model.outputs import check_new_files, whole_file
+from w2v_spark.model.report import render_report
+
+
+def report_command(
+    model: str,
+    /,
+    *,
+    output: str | None = None,
+    evaluate: Repeated = (),
+    words: int = 1500,
+    matrix: Matrix = "input",
+    overwrite: Overwrite = False,
+) -> None:
+    """Write an HTML report of a model: one file that works offline.
+
+    Args:
+        model: The model's folder.
+        output: The file to write. Unset: MODEL.html, beside the model.
+        evaluate: A file of analogies or word pairs, to score on as well. Repeatable.
+        words: How many of the most frequent words the map shows, up to 5000.
+        matrix: The vectors for the map and the neighbours.
+    """
+    output = output or storage.sibling(model, ".html")
+    check_new_files([output], overwrite, model)
+    loaded = load(model).with_matrix(matrix)
+    scores = [*(loaded.manifest.get("evaluation") or []), *map(loaded.evaluate, evaluate)]
+    loaded.manifest["evaluation"] = list({score["file"]: score for score in scores}.values())
+    page = render_report(loaded, PurePath(storage.resolve(model)).name, words)
+    with whole_file(output) as file:
+        file.write(page.encode(errors="replace"))
+    print(storage.redact(output))

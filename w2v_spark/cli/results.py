@@ -1,0 +1,39 @@
+"""Results on standard output: columns for people, JSON for programs."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+AsJson = Annotated[bool, Parameter(help="Print JSON.", negative=(), show_default=False)]
+Repeated = Annotated[tuple[str, ...], Parameter(negative_iterable=(), show_default=False)]
+Overwrite = Annotated[
+    bool, Parameter(help="Replace an earlier output.", negative=(), show_default=False)
+]
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, ensure_ascii=False, indent=2, default=str))
+
+
+def print_columns(rows: Sequence[Sequence[object]], indent: str = "") -> None:
+    cells = [[printable(value) for value in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (
+            cell + " " * (room - _width(cell)) for cell, room in zip(row, widths, strict=True)
+        )
+        print(indent + "  ".join(padded).rstrip())
+
+
+def printable(value: object) -> str:
+    """A token's control characters are shown, so that they cannot steer the terminal."""
+    text = "" if value is None else str(value)
+    return "".join(repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+
+
+def _width(text: str) -> int:
+    visible = (letter for letter in text if not unicodedata.combining(letter))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)

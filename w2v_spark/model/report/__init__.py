@@ -1,0 +1,108 @@
+"""One HTML page about a model, with everything it needs inside it."""
+
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment
+from plotly.offline import get_plotlyjs
+
+from w2v_spark.errors import UserError
+from w2v_spark.model.model import Model
+from w2v_spark.model.report.projection import clusters, project
+from w2v_spark.model.search import unit_rows
+
+MAX_MAP_WORDS = 5000
+_NEIGHBOURS = 8
+_SAMPLES = 12
+_COLOURS = 10
+
+
+def render_report(model: Model, title: str, map_words: int = 1500) -> str:
+    if not 1 <= map_words <= MAX_MAP_WORDS:
+        raise UserError(f"--words cannot be {map_words}. The map shows 1 to {MAX_MAP_WORDS}.")
+    assets = files(__name__)
+    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"figure": _figure, "basename": lambda path: PurePath(path).name}
+    manifest = model.manifest
+    rounds = manifest.get("rounds") or []
+    # From the frequent words down to the rare, where a model's weakness shows first.
+    ranks = np.geomspace(min(50, 1 + len(model) // 20), 0.75 * len(model) + 0.25, _SAMPLES)
+    return environment.from_string((assets / "page.html").read_text("utf-8")).render(
+        title=title,
+        manifest=manifest,
+        model=model,
+        headline=_headline(model, rounds),
+        samples=_entries(model, np.unique(ranks.astype(int) - 1).tolist()),
+        data={"map": _map(model, map_words), "rounds": rounds},
+        plotly=get_plotlyjs(),
+        style=(assets / "page.css").read_text("utf-8"),
+        script=(assets / "page.js").read_text("utf-8"),
+    )
+
+
+def _headline(model: Model, rounds: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    figures = [("vocabulary", f"{len(model):,}"), ("dimensions", f"{model.dim:,}")]
+    if tokens := (model.manifest.get("corpus") or {}).get("tokens"):
+        figures.append(("tokens in the corpus", _short(tokens)))
+    if seconds := sum(entry.get("seconds") or 0 for entry in rounds):
+        trained = sum(entry.get("tokens") or 0 for entry in rounds)
+        duration = f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+        figures += [("in training", duration), ("words a second", _short(trained / seconds))]
+    if losses := [entry["loss"] for entry in rounds if entry.get("loss") is not None]:
+        figures.append(("final loss", f"{losses[-1]:.3f}"))
+    return figures
+
+
+def _map(model: Model, size: int) -> list[dict[str, Any]]:
+    vectors = unit_rows(model.vectors[:size])
+    # The direction that all words share says nothing about any of them.
+    vectors = unit_rows(vectors - vectors.mean(axis=0))
+    entries = _entries(model, list(range(len(vectors))))
+    groups = clusters(vectors, min(_COLOURS, 1 + len(vectors) // 10)).tolist()
+    for entry, (x, y), group in zip(entries, project(vectors).tolist(), groups, strict=True):
+        entry |= {"x": round(x, 4), "y": round(y, 4), "group": group}
+    return entries
+
+
+def _entries(model: Model, rows: list[int]) -> list[dict[str, Any]]:
+    words = [model.words[row] for row in rows]
+    return [
+        {
+            "word": word,
+            "label": _label(model, word),
+            "rank": row + 1,
+            "count": int(model.counts[row]),
+            "near": [(near, _label(model, near), round(score, 3)) for near, score in matches],
+        }
+        for row, word, matches in zip(
+            rows, words, model.most_similar_batch(words, _NEIGHBOURS), strict=True
+        )
+    ]
+
+
+def _label(model: Model, word: str) -> str:
+    return str(model.describe(word).get("name") or word)
+
+
+def _short(number: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if number >= 10 * size or (number >= size >= 1e6):
+            return f"{number / size:,.1f}{suffix}"
+    return f"{number:,.0f}"
+
+
+def _figure(value: Any) -> str:
+    """Any value of a manifest, for a table's cell."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_figure(entry)}" for key, entry in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_figure, value[:20])) + (", …" if len(value) > 20 else "")
+    return "–" if value is None else str(value)
