@@ -1,0 +1,128 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.core.kernels import formulas
+from tests.core.kernels.formulas import WORDS
+from w2v_spark.core.arrays import mix
+from w2v_spark.core.kernels import compiled, load_kernel
+from w2v_spark.core.replica import Replica
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.windows import Windows
+
+SEED = 77
+
+
+def plain_sgd(task, matrix, windows, rate):
+    """A position at a time, with all its gradients computed before any is applied."""
+    matrix, activity, loss = matrix.astype(np.float64), np.zeros(len(matrix)), 0
+    negative, cbow = task.form.negative, task.form.architecture == "cbow"
+    for position, target, near in formulas.contexts(windows):
+        noise = task.noise.draw(mix(SEED + position * negative + np.arange(negative)))
+        terms = formulas.logistic_terms(task, target, [(word, 1) for word in noise])
+        old, share = matrix.copy(), len(near) ** -task.form.pair_discount
+        weight = 1 if cbow else share
+        for group in [near] if cbow else [[word] for word in near]:
+            hidden = old[group].mean(axis=0)
+            for row, sign, offset, _ in terms:
+                margin = sign * (old[WORDS + row] @ hidden - offset)
+                step = rate * sign / (1 + np.exp(margin))
+                loss += weight * np.logaddexp(0, -margin)
+                matrix[WORDS + row] += weight * step * hidden
+                np.add.at(matrix, group, share * step * old[WORDS + row])
+                activity[WORDS + row] += weight * rate
+                np.add.at(activity, group, share * rate)
+    return matrix, activity, loss
+
+
+def assert_matches_formulas(dim, sentences, rate=1e-3, **form):
+    task = formulas.make_task(**form)
+    windows = Windows.draw(Sentences.from_lists(sentences), task, np.random.default_rng(1))
+    before = formulas.random_matrix(dim)
+    replica = Replica.of(before)
+
+    loss = compiled.train(replica, task, windows, (rate, rate), SEED)
+
+    expected, activity, expected_loss = plain_sgd(task, before, windows, rate)
+    # A row that repeats within one position sees its own update, an error of order rate².
+    tolerance = 5e-3 * np.abs(expected - before).max()
+    np.testing.assert_allclose(replica.matrix, expected, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(replica.activity, activity, rtol=1e-5)
+    assert loss.total == pytest.approx(expected_loss, rel=1e-3)
+    assert not replica.rows[:, dim:].any()
+
+
+TEXT = [[3, 0, 7, 39, 12, 9, 30], [], [8], [1, 20], [5, 6, 5]]
+
+
+@pytest.mark.parametrize("dim", [1, 17, 100, 300])
+@pytest.mark.parametrize("negative", [1, 5, 15])
+def test_skipgram_steps_match_the_formulas(dim, negative):
+    assert_matches_formulas(dim, TEXT, negative=negative)
+
+
+@pytest.mark.parametrize("objective", ["negative", "hierarchical", "nce"])
+@pytest.mark.parametrize("architecture", ["skipgram", "cbow"])
+@pytest.mark.parametrize("discount", [0.0, 1.0])
+def test_every_model_matches_the_formulas_over_a_long_text(architecture, objective, discount):
+    random = np.random.default_rng(2)
+    text = [random.permutation(WORDS)[:length] for length in random.integers(0, 30, 20)]
+    assert sum(map(len, text)) > 2 * compiled.RUN
+    form = {"architecture": architecture, "objective": objective, "pair_discount": discount}
+    assert_matches_formulas(17, text, **form)
+
+
+@pytest.mark.parametrize("objective", ["negative", "hierarchical", "nce"])
+@pytest.mark.parametrize(("architecture", "discount"), [("skipgram", 0.0), ("cbow", 1.0)])
+def test_a_step_follows_the_gradient_by_finite_differences(architecture, discount, objective):
+    task = formulas.make_task(
+        architecture=architecture, objective=objective, pair_discount=discount
+    )
+    # Only the middle word has a window, so this is one step.
+    windows = Windows(Sentences.from_lists([[3, 0, 7, 39]]), np.array([0, 2, 0, 0], np.uint16))
+    before = formulas.random_matrix(17)
+    replica = Replica.of(before)
+    compiled.train(replica, task, windows, (0.5, 0.5), SEED)
+
+    noise = [(word, 1) for word in task.noise.draw(mix(SEED + 5 + np.arange(5)))]
+    gradient = formulas.finite_differences(
+        lambda matrix: formulas.total_loss(task, matrix, windows, lambda _: noise), before
+    )
+    np.testing.assert_allclose((before - replica.matrix) / 0.5, gradient, atol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", ["numba", "numpy"])
+def test_windows_never_cross_a_sentence_end(kernel):
+    task, before = formulas.make_task(), formulas.random_matrix(17)
+    lone_words = Sentences.from_lists([[word] for word in range(WORDS)])
+    replica, windows = Replica.of(before), Windows.draw(lone_words, task, np.random.default_rng(0))
+    loss = load_kernel(kernel)(replica, task, windows, (0.05, 0.05), SEED)
+    assert loss.mean is None
+    assert (replica.matrix == before).all()
+
+
+@pytest.mark.parametrize("kernel", ["numba", "numpy"])
+@pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
+def test_values_that_are_not_finite_spread_without_a_crash(kernel, poison):
+    task, matrix = formulas.make_task(), formulas.random_matrix(17)
+    matrix[3] = poison
+    replica = Replica.of(matrix)
+    windows = Windows.draw(Sentences.from_lists(TEXT), task, np.random.default_rng(0))
+    load_kernel(kernel)(replica, task, windows, (0.05, 0.05), SEED)
+    assert not np.isfinite(replica.matrix[WORDS:]).all()
+
+
+@pytest.mark.parametrize("cpu", ["haswell", "generic"])
+def test_the_kernel_is_right_without_avx512(cpu):
+    if os.uname().machine != "x86_64" and cpu == "haswell":
+        pytest.skip("needs an x86 CPU")
+    check = (
+        "from tests.core.kernels.test_compiled import *; assert compiled.step.LANES == 8;"
+        "assert_matches_formulas(100, TEXT, negative=15);"
+        "assert_matches_formulas(17, TEXT, architecture='cbow', objective='hierarchical')"
+    )
+    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
+    subprocess.run([sys.executable, "-c", check], env=environment, check=True)
