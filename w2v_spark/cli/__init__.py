@@ -37,3 +37,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (UserError, CycloptsError, GateError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(3 if isinstance(error, GateError) else 2)
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -7,9 +7,10 @@ from w2v_spark.cli.bar import watching
 from w2v_spark.cli.flags import with_flags
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
-from w2v_spark.model.store import check_output
 from w2v_spark.settings import Settings
 from w2v_spark.stages.read import check_source, read_source
+from w2v_spark.stages.recovery import check_destination
+from w2v_spark.stages.review import check_references
 from w2v_spark.stages.session import spark_session
 
 
@@ -31,8 +32,16 @@ def train_from_source(settings: Settings, dry_run: bool = False) -> Model | None
     check_source(settings)
     # On a cluster, only Spark knows which file system a plain path is on.
     is_local = "PYSPARK_GATEWAY_PORT" not in os.environ and "HADOOP_CONF_DIR" not in os.environ
-    if settings.output is not None and is_local and not storage.is_remote(settings.output):
-        check_output(settings.output, settings.overwrite, settings.input)
+    places = [
+        settings.output,
+        settings.init_from,
+        settings.previous,
+        *settings.evaluate,
+        *settings.min_scores,
+    ]
+    if is_local and not any(place and storage.is_remote(place) for place in places):
+        check_references(settings)
+        check_destination(settings)
     with (
         watching() as watch,
         spark_session(settings.master, cores_in_task=settings.threads) as spark,

@@ -65,3 +65,25 @@ def codes_of(tree: Ints) -> Codes:
     for height, (climbers, edges) in enumerate(levels):
         path[offsets[climbers + 1] - 1 - height] = edges
     return Codes((path // 2).astype(np.int32), (path % 2).astype(np.uint8), offsets)
+
+
+def grow_tree(tree: Ints, new_id: Ints, counts: Ints) -> Ints:
+    """The tree with its leaves renumbered by `new_id`, and a leaf for each other word of `counts`.
+
+    Inner nodes keep their numbers, so their vectors keep their meaning. The rarest old leaves
+    each become a small Huffman tree of that word and some new ones.
+    """
+    grown = np.where(tree < 0, ~new_id[~tree.clip(max=-1)], tree).astype(np.int32)
+    joining = np.setdiff1d(np.arange(len(counts)), new_id)
+    hosts = np.sort(new_id)[-min(len(joining), len(new_id)) :] if len(joining) else []
+    edges = grown.ravel()
+    edge_above = np.zeros(len(counts), np.int64)
+    edge_above[~edges[edges < 0]] = np.flatnonzero(edges < 0)
+    parts, nodes = [grown], len(grown)
+    for place, host in enumerate(hosts):
+        words = np.append(host, joining[place :: len(hosts)])
+        branch = huffman_tree(counts[words])
+        parts.append(np.where(branch < 0, ~words[~branch.clip(max=-1)], branch + nodes))
+        edges[edge_above[host]] = nodes
+        nodes += len(branch)
+    return np.concatenate(parts).astype(np.int32)

@@ -8,7 +8,7 @@ from w2v_spark.core.arrays import Floats, Hashes, Ints
 
 
 def noise_probabilities(counts: Ints, exponent: float) -> Floats:
-    weights = counts.astype(np.float64) ** exponent
+    weights = np.where(counts > 0, counts.clip(1).astype(np.float64) ** exponent, 0)
     return np.asarray(weights / weights.sum())
 
 

@@ -34,5 +34,7 @@ def choose_rounds(tokens: int, epochs: int, partitions: int) -> int:
     return -(-rounds // epochs) * epochs
 
 
-def choose_learning_rate(form: Form) -> float:
-    return 0.025 if (form.architecture, form.objective) == ("skipgram", "hierarchical") else 0.05
+def choose_learning_rate(form: Form, new_share: float) -> float:
+    """`new_share` is below 1 in an update, which must not undo what much more data has taught."""
+    rate = 0.025 if (form.architecture, form.objective) == ("skipgram", "hierarchical") else 0.05
+    return round(rate * max(math.sqrt(new_share), 0.2), 6)

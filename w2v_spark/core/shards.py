@@ -91,13 +91,15 @@ class Block:
     head: int
 
     @classmethod
-    def assemble(cls, rank: int, pieces: Iterable[Placed], plan: Plan) -> "Block":
+    def assemble(cls, rank: int, pieces: Iterable[Placed], plan: Plan, model_ids: Ints) -> "Block":
         pieces = list(pieces)
         places = np.concatenate([piece.places for piece in pieces])
         depth = _depth(places)
         sentences = Sentences.concatenate(piece.sentences for piece in pieces)
         order = np.lexsort([places, depth])
-        return cls(rank, sentences.take(order), int((depth < plan.head_share).sum()))
+        return cls(
+            rank, sentences.take(order).translate(model_ids), int((depth < plan.head_share).sum())
+        )
 
 
 def _scale(hashes: Hashes, count: int) -> Ints:

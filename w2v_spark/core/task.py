@@ -41,10 +41,16 @@ class Task:
     codes: Codes = field(repr=False)
 
     @classmethod
-    def of(cls, form: Form, counts: Ints, tree: Ints | None = None) -> "Task":
+    def of(
+        cls, form: Form, counts: Ints, tree: Ints | None = None, noise_counts: Ints | None = None
+    ) -> "Task":
         """The tables for these counts. Hierarchical softmax needs its `tree`."""
-        noise = noise_probabilities(counts, form.noise_exponent)
-        offsets = np.log(form.negative * noise) if form.objective == "nce" else np.empty(0)
+        noise = noise_probabilities(
+            counts if noise_counts is None else noise_counts, form.noise_exponent
+        )
+        offsets = (
+            np.log(form.negative * noise.clip(1e-30)) if form.objective == "nce" else np.empty(0)
+        )
         return cls(
             form,
             keep_probabilities(counts, form.sample, form.sample_formula),

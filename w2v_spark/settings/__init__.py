@@ -5,22 +5,35 @@ import re
 from typing import Any, Self
 
 from pydantic import model_validator
+from pydantic_core import to_jsonable_python
 
+from w2v_spark.settings.baskets import BasketSettings
 from w2v_spark.settings.reading import SourceSettings, TextSettings
-from w2v_spark.settings.runs import RunSettings
+from w2v_spark.settings.runs import GateSettings, RunSettings
 from w2v_spark.settings.training import ExecutionSettings, ModelSettings, TrainingSettings
 from w2v_spark.storage import redact
 
 
 class Settings(
-    ExecutionSettings, TrainingSettings, ModelSettings, TextSettings, RunSettings, SourceSettings
+    GateSettings,
+    ExecutionSettings,
+    TrainingSettings,
+    ModelSettings,
+    BasketSettings,
+    TextSettings,
+    RunSettings,
+    SourceSettings,
 ):
     """The settings of a training run. A wrong value or name raises `UserError`."""
 
     @model_validator(mode="after")
-    def _check_kernel(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.objective == "softmax" and self.kernel == "numba":
             raise ValueError("The exact softmax runs on NumPy alone. Leave --kernel at auto.")
+        if self.resume and self.output is None:
+            raise ValueError("--resume finds its checkpoint by the output. Give --output DIR.")
+        if (self.align or self.min_overlap is not None) and not (self.previous or self.init_from):
+            raise ValueError("--align and --min-overlap need a model. Give --previous MODEL.")
         return self
 
     def recorded(self) -> dict[str, Any]:
@@ -37,4 +50,8 @@ def _plain(name: str, value: Any) -> Any:
         return [_plain(name, item) for item in value]
     if isinstance(value, str | os.PathLike):
         return redact(os.fspath(value))
-    return getattr(value, "__qualname__", type(value).__name__) if callable(value) else value
+    return (
+        getattr(value, "__qualname__", type(value).__name__)
+        if callable(value)
+        else to_jsonable_python(value)
+    )

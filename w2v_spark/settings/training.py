@@ -28,7 +28,7 @@ class ModelSettings(Options):
         0.0,
         ge=0,
         le=1,
-        description="Skip-gram weighs a pair by 1 / (its window's size) to this power.",
+        description="Skip-gram divides a pair's weight by its window's size to this power.",
     )
     negative: int = Field(5, ge=0, le=1000, description="Noise words for each prediction.")
     noise_exponent: float = Field(

@@ -8,22 +8,25 @@ from typing import TYPE_CHECKING, Any
 import pyspark
 
 from w2v_spark import __version__
-from w2v_spark.core.arrays import Ints
 from w2v_spark.core.state import State
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, Tree
 from w2v_spark.stages.corpus import Corpus
+from w2v_spark.stages.start import Start
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
 
-def assemble_model(state: State, corpus: Corpus, tree: Ints | None, settings: "Settings") -> Model:
+def assemble_model(
+    state: State, start: Start, corpus: Corpus, settings: "Settings", run: dict[str, Any]
+) -> Model:
     if all(record["loss"] is None for record in state.history):
         raise UserError(
-            "Nothing was trained: subsampling left no two words in a row. Raise --sample, or set it to 0."
+            "Nothing was trained: subsampling left no two words in a row. "
+            "Raise --sample, or set it to 0."
         )
-    parameters, vocabulary = state.parameters, corpus.vocabulary
+    parameters, vocabulary, tree = state.parameters, start.vocabulary, start.tree
     manifest: dict[str, Any] = {
         "settings": settings.recorded(),
         "tokenizer": corpus.tokenizer.to_json(),
@@ -31,6 +34,7 @@ def assemble_model(state: State, corpus: Corpus, tree: Ints | None, settings: "S
         "versions": _versions(state.plan.kernel),
         "corpus": corpus.figures | {"vocabulary": len(vocabulary)},
         "rounds": state.history,
+        "run": run,
     }
     return Model(
         words=vocabulary.words.to_pylist(),
@@ -39,6 +43,7 @@ def assemble_model(state: State, corpus: Corpus, tree: Ints | None, settings: "S
         output_vectors=parameters.outputs if tree is None else None,
         tree=None if tree is None else Tree(tree, parameters.outputs),
         phrases=corpus.phrases,
+        items=start.base and start.base.items,
         manifest=manifest,
     )
 

@@ -8,11 +8,12 @@ from operator import itemgetter
 import numpy as np
 from pyspark import RDD, AccumulatorParam, StorageLevel
 
+from w2v_spark.core.arrays import Ints
 from w2v_spark.core.schedule import Plan, blocks_for
 from w2v_spark.core.shards import Block, Distinct, Placed
 from w2v_spark.core.text.block import TokenBlock
-from w2v_spark.core.vocabulary import Vocabulary
 from w2v_spark.errors import UserError
+from w2v_spark.stages.corpus import Corpus
 from w2v_spark.stages.jvm import exchange, fill_cache
 
 # Buckets that one task numbers: tasks have a fixed cost, and buckets bound the memory.
@@ -38,11 +39,12 @@ class _ByBucket(AccumulatorParam[dict[int, int]]):
         return value1
 
 
-def encode(
-    blocks: "RDD[TokenBlock]", vocabulary: Vocabulary, plan: Plan, max_sentence_length: int
-) -> Shards:
+def encode(corpus: Corpus, model_ids: Ints, plan: Plan, max_sentence_length: int) -> Shards:
+    """`model_ids` has the model's id for each word of the corpus; they differ in an update."""
+    blocks = corpus.blocks
     context = blocks.context
-    shared_vocabulary = context.broadcast(vocabulary)
+    shared_vocabulary = context.broadcast(corpus.vocabulary)
+    shared_ids = context.broadcast(model_ids)
     fingerprints = context.accumulator(dict[int, int](), _ByBucket())
     buckets = blocks_for(plan.tokens)
     tasks = min(buckets, max(context.defaultParallelism, buckets // BUCKETS_IN_TASK))
@@ -67,7 +69,7 @@ def encode(
 
     def to_blocks(pieces: Iterable[tuple[int, Placed]]) -> Iterator[Block]:
         for rank, group in groupby(pieces, itemgetter(0)):
-            yield Block.assemble(rank, (piece for _, piece in group), plan)
+            yield Block.assemble(rank, (piece for _, piece in group), plan, shared_ids.value)
 
     bucketed = exchange(blocks.flatMap(to_buckets), tasks)
     dealt = exchange(bucketed.mapPartitions(to_cells), plan.cells + 1)

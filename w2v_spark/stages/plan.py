@@ -12,6 +12,7 @@ from w2v_spark.core.footprint import Footprint, readable
 from w2v_spark.core.schedule import Plan
 from w2v_spark.core.task import Form
 from w2v_spark.errors import UserError
+from w2v_spark.stages.start import Start
 from w2v_spark.stages.workers import Workers, physical_memory
 
 if TYPE_CHECKING:
@@ -39,9 +40,10 @@ def choose_kernel(settings: "Settings", workers: Workers) -> str:
     return "numba" if workers.have_numba else "numpy"
 
 
-def make_plan(settings: "Settings", tokens: int, kernel: str, slots: int) -> Plan:
+def make_plan(settings: "Settings", start: Start, kernel: str, workers: Workers) -> Plan:
+    tokens = int(start.corpus_counts.sum())
     run_tokens = tokens * settings.epochs
-    partitions = settings.partitions or planning.choose_partitions(run_tokens, slots)
+    partitions = settings.partitions or planning.choose_partitions(run_tokens, workers.slots)
     warmup = settings.warmup_tokens
     if warmup is None:
         warmup = planning.choose_warmup(run_tokens) if settings.merge == "curvature" else 0
@@ -50,13 +52,14 @@ def make_plan(settings: "Settings", tokens: int, kernel: str, slots: int) -> Pla
         partitions = 1
     warmup = warmup if partitions > 1 else 0
     epochs_left = settings.epochs - warmup // tokens
+    rate = planning.choose_learning_rate(form_of(settings), start.new_share)
     return Plan(
         tokens=tokens,
         epochs=settings.epochs,
         partitions=partitions,
         rounds=settings.rounds or planning.choose_rounds(tokens, epochs_left, partitions),
         warmup_tokens=warmup,
-        learning_rate=settings.learning_rate or planning.choose_learning_rate(form_of(settings)),
+        learning_rate=settings.learning_rate or rate,
         seed=settings.seed,
         kernel=kernel,
         merge=settings.merge,
@@ -66,14 +69,14 @@ def make_plan(settings: "Settings", tokens: int, kernel: str, slots: int) -> Pla
 
 def announce(
     plan: Plan, settings: "Settings", counts: Ints, workers: Workers, context: SparkContext
-) -> Footprint:
+) -> None:
     """Log the plan, and refuse it if it cannot fit."""
     need = Footprint.of(plan, form_of(settings), counts, settings.dim)
     warmup = f", after a warm-up of {plan.warmup_tokens:,} tokens" if plan.warmup_tokens else ""
     for line in (
         f"Plan: {settings.architecture}, {settings.objective}, {plan.kernel} kernel, "
         f"{plan.epochs} epochs from a rate of {plan.learning_rate:g}",
-        f"  vocabulary  {len(counts):,} words x {settings.dim}; a replica is {readable(need.replica)}",
+        f"  vocabulary  {len(counts):,} words x {settings.dim}, {readable(need.replica)} a replica",
         f"  rounds      {plan.rounds} on {plan.partitions} partitions, {plan.merge} merge{warmup}",
         f"  each round  {readable(need.sent_in_round)} to each executor, "
         f"about {readable(need.returned_in_round)} of deltas back",
@@ -99,4 +102,3 @@ def announce(
                 f"{place}, which has {readable(memory)}. Lower --dim or --max-vocab, raise "
                 "--min-count, or use --threads so that cores share a replica."
             )
-    return need

@@ -9,12 +9,12 @@ from contextlib import ExitStack, contextmanager
 from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from w2v_spark.errors import UserError
 from w2v_spark.stages.launch import launch_java
 
-NO_CONNECT = (
+_NO_CONNECT = (
     "Spark Connect has no RDDs or broadcasts, which w2v-spark needs. "
     "Use spark-submit or a classic session, and unset SPARK_REMOTE."
 )
@@ -45,6 +45,17 @@ def spark_session(
         yield SparkSession.builder.getOrCreate()
 
 
+def context_of(frame: DataFrame) -> SparkContext:
+    if ".connect." in type(frame).__module__:
+        raise UserError(_NO_CONNECT)
+    if not isinstance(frame, DataFrame):
+        raise UserError(
+            f"w2v-spark takes a Spark DataFrame, not a {type(frame).__name__}. "
+            "Make one with spark.createDataFrame."
+        )
+    return frame.sparkSession.sparkContext
+
+
 @contextmanager
 def plain_user_errors() -> Iterator[None]:
     """Raise an executor's `UserError` as itself, not inside a Java stack trace."""
@@ -59,7 +70,7 @@ def plain_user_errors() -> Iterator[None]:
 @contextmanager
 def _start(master: str | None, properties: Mapping[str, str], cores_in_task: int) -> Iterator[None]:
     if "SPARK_REMOTE" in os.environ or (master or "").startswith("sc://"):
-        raise UserError(NO_CONNECT)
+        raise UserError(_NO_CONNECT)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     with ExitStack() as stack:
         submitted = "PYSPARK_GATEWAY_PORT" in os.environ

@@ -114,7 +114,7 @@ def _compile(dim: int, cbow: bool, negative: int) -> Any:
                         step.add_row(dim, spares[place], context_rows[place], 1)
 
                 count, weight = (1, 1.0) if cbow else (size, pair_weights[size])
-                terms = 0.0
+                terms, share = 0.0, pair_weights[size] if cbow else 1.0
                 for each in range(first_tile[position - run], first_tile[position - run + 1]):
                     listed = np.int64(output_rows.ctypes.data) + each * SLOTS * 8
                     step.score(dim, tile, inputs, count, listed, steps.ctypes.data)
@@ -135,9 +135,9 @@ def _compile(dim: int, cbow: bool, negative: int) -> Any:
                         activity[np.uint64(words + outputs[slot])] += term * count
                         terms += term
                 for place in range(size):
-                    activity[context[place]] += terms
+                    activity[context[place]] += terms * share
                     if cbow:
-                        step.add_row(dim, context_rows[place], spares[1], 1)
+                        step.add_row(dim, context_rows[place], spares[1], share)
                 predictions += count * weight
         # These are used by address alone, and Numba frees an array after its last use by name.
         _keep(context_rows, spares, steps, signs, offsets, output_rows, spare_rows, rows)

@@ -79,11 +79,12 @@ def descend(
     hidden = replica.rows.take(tiles.context, axis=0)
     sizes = tiles.in_window.sum(axis=2, keepdims=True)
     cbow = task.form.architecture == "cbow"
+    discounted = tiles.in_window * sizes.clip(1) ** np.float32(-task.form.pair_discount)
     if cbow:
         hidden = (tiles.in_window / sizes.clip(1)) @ hidden
         pairs = np.eye(TILE, dtype=np.float32) * (sizes > 0)
     else:
-        pairs = tiles.in_window * sizes.clip(1) ** np.float32(-task.form.pair_discount)
+        pairs = discounted
 
     output_rows = replica.rows[task.words :]
     if task.form.objective == "softmax":
@@ -95,8 +96,8 @@ def descend(
 
     step, terms = descent.hidden_step, descent.hidden_terms
     if cbow:
-        # Each context word takes the mean's whole step: the exact gradient times the window's size.
-        step, terms = _t(tiles.in_window) @ step, _t(tiles.in_window) @ terms[..., None]
+        # With no discount each context word takes the mean's whole step, as in word2vec.c.
+        step, terms = _t(discounted) @ step, _t(discounted) @ terms[..., None]
     _apply(replica, tiles.context, step, terms, rate)
     _apply(replica, descent.outputs + task.words, descent.output_step, descent.output_terms, rate)
     return Loss(descent.loss, float(pairs.sum()))

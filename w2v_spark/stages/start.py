@@ -1,0 +1,107 @@
+"""Where training starts: from random vectors, or from an earlier model that grows."""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from w2v_spark.core.arrays import Ints
+from w2v_spark.core.huffman import grow_tree, huffman_tree
+from w2v_spark.core.parameters import Parameters
+from w2v_spark.core.task import Form, Task
+from w2v_spark.core.vocabulary import Vocabulary
+from w2v_spark.errors import UserError
+from w2v_spark.model import Model
+from w2v_spark.stages.corpus import Previous
+
+if TYPE_CHECKING:
+    from w2v_spark.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """The model's words. `ids` has the model's id, or -1, for each word of the corpus."""
+
+    vocabulary: Vocabulary
+    ids: Ints
+    corpus_counts: Ints
+    base: Model | None
+    tree: Ints | None = None
+
+    @classmethod
+    def of(cls, corpus: Vocabulary, base: Model | None, settings: "Settings") -> "Start":
+        vocabulary = _combine(base, corpus, settings.max_vocab) if base else corpus
+        ids = vocabulary.ids_of(corpus.words) if base else np.arange(len(corpus))
+        counts = np.bincount(ids[ids >= 0], corpus.counts[ids >= 0], len(vocabulary))
+        start = cls(vocabulary, ids, counts.astype(np.int64), base)
+        if settings.objective != "hierarchical":
+            return start
+        if base and base.tree:
+            tree = grow_tree(base.tree.children, start._ids_in(base), vocabulary.counts)
+        else:
+            tree = huffman_tree(vocabulary.counts)
+        return dataclasses.replace(start, tree=tree)
+
+    @property
+    def new_share(self) -> float:
+        """This corpus's share of all that the model will have seen."""
+        return float(self.corpus_counts.sum() / self.vocabulary.counts.sum())
+
+    def task(self, form: Form) -> Task:
+        # Noise follows this corpus, so that the words it lacks are not pushed away.
+        return Task.of(form, self.vocabulary.counts, self.tree, self.corpus_counts)
+
+    def parameters(self, dim: int, seed: int) -> Parameters:
+        words, base = len(self.vocabulary), self.base
+        parameters = Parameters.initial(words, words - (self.tree is not None), dim, seed)
+        if base:
+            rows = self._ids_in(base)
+            parameters.inputs[rows] = base.vectors
+            if base.tree:
+                parameters.outputs[: len(base.tree.vectors)] = base.tree.vectors
+            elif base.output_vectors is not None:
+                parameters.outputs[rows] = base.output_vectors
+        return parameters
+
+    def _ids_in(self, base: Model) -> Ints:
+        return self.vocabulary.ids_of(_words(base))
+
+
+def carried_over(base: Model | None) -> Previous | None:
+    return base and Previous(_words(base), base.tokenizer, base.phrases)
+
+
+def inherit(settings: "Settings", base: Model | None) -> "Settings":
+    """The settings with the earlier model's shape, which an update cannot change."""
+    if base is None:
+        return settings
+    recorded = base.manifest.get("settings", {}) | {"dim": base.dim}
+    shape = {key: recorded[key] for key in ("dim", "architecture", "objective") if key in recorded}
+    for name, value in shape.items():
+        if name in settings.model_fields_set and getattr(settings, name) != value:
+            raise UserError(
+                f"The model of --init-from has --{name} {value}, not {getattr(settings, name)}. "
+                f"Leave --{name} out, or train afresh."
+            )
+    given = {name: getattr(settings, name) for name in settings.model_fields_set}
+    return type(settings)(**given | shape)
+
+
+def _combine(base: Model, corpus: Vocabulary, limit: int | None) -> Vocabulary:
+    """Every old word stays. New ones join, the most frequent first, while there is room."""
+    # An imported model has no counts.
+    old = Vocabulary(_words(base), base.counts.clip(1))
+    known = old.ids_of(corpus.words)
+    np.add.at(old.counts, known[known >= 0], corpus.counts[known >= 0])
+    joining = np.flatnonzero(known < 0)[: limit and max(0, limit - len(old))]
+    log.info("%s new words join the model's %s", f"{len(joining):,}", f"{len(old):,}")
+    return Vocabulary.ranked(pa.concat_tables([old.to_table(), corpus.to_table().take(joining)]))
+
+
+def _words(model: Model) -> pa.Array:
+    return pa.array(model.words, pa.large_string())
