@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -7,14 +8,13 @@ import pytest
 from tests.model.samples import officer_model, random_model, shop_model
 
 
-def test_similar_imports_no_heavy_library(tmp_path):
+def test_similar_imports_no_heavy_library_and_survives_an_ascii_terminal(tmp_path):
     officer_model().save(tmp_path / "model")
     script = "import sys; from w2v_spark.cli import main; main(sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", script, "similar", tmp_path / "model", "Chief"]
-    printed = set(
-        subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    )
-    assert "executive" in printed
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    printed = set(subprocess.check_output(command, text=True, env=ascii_only).split())
+    assert {"executive", r"h\xe0_n\u1ed9i"} <= printed
     assert not printed & {"pyspark", "numba", "pandas", "pydantic", "plotly"}
 
 

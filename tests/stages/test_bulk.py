@@ -51,13 +51,22 @@ def test_embed_joins_phrases_keeps_columns_and_gives_null_without_words(spark, t
     command += ("--text-column", "body", "--pooling", "weighted", "--output", tmp_path / "out")
     status, _, err = run_cli(*command, "--output-column", "Tags")
     assert (status, "--output-column" in err) == (2, True)
-    assert run_cli(*command)[0] == 0
+    status, _, err = run_cli(*command)
+    assert (status, "Embedded 5 rows" in err, "3 rows have no known word" in err) == (0, True, True)
+    assert "--encoding" not in err
     table = pq.read_table(tmp_path / "out")
     assert table.drop_columns("vector").to_pylist() == rows.to_pylist()
     phrase, two_words, *others = table["vector"].to_pylist()
     assert phrase == pytest.approx(model.vector("chief_executive_officer"))
     assert two_words == pytest.approx(model.embed("the officer", "weighted"))
     assert others == [None] * 3
+
+
+def test_embed_warns_of_text_in_another_encoding(spark, tmp_path, run_cli):
+    random_model(["café", "thé"]).save(tmp_path / "model")
+    (tmp_path / "in.txt").write_bytes("café thé".encode("cp1252"))
+    command = ("embed", tmp_path / "model", "--input", tmp_path / "in.txt")
+    assert "--encoding" in run_cli(*command, "--output", tmp_path / "out")[2]
 
 
 def test_embed_takes_arrays_of_item_numbers(spark):

@@ -3,10 +3,11 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from pydantic import Field
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from w2v_spark import storage
 from w2v_spark.cli.flags import with_flags
@@ -17,16 +18,23 @@ from w2v_spark.model.tables import check_table_output
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.reading import SourceSettings
 from w2v_spark.stages.bulk import write_table
-from w2v_spark.stages.embed import embed
+from w2v_spark.stages.embed import embed, log_tally, new_tally
 from w2v_spark.stages.hadoop import hadoop_storage
 from w2v_spark.stages.neighbors import neighbors
-from w2v_spark.stages.read import check_source, filter_rows, read_source, text_column
+from w2v_spark.stages.read import (
+    check_source,
+    filter_rows,
+    plain_read_errors,
+    read_source,
+    text_column,
+)
 from w2v_spark.stages.session import spark_session
+from w2v_spark.stages.workers import probe_workers
 
 log = logging.getLogger(__name__)
 
-# With any of these, Hadoop's configuration may give a plain path another meaning.
-_CLUSTER_VARIABLES = ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME")
+# With either of these, Hadoop's configuration may give a plain path another meaning.
+_CLUSTER_VARIABLES = ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR")
 
 
 class JobSettings(Options):
@@ -57,11 +65,8 @@ def neighbors_command(model: str, /, *, settings: NeighborsSettings) -> None:
     Args:
         model: The model's folder.
     """
-
-    def table(spark: SparkSession, loaded: Model) -> DataFrame:
-        return neighbors(spark, loaded.with_matrix(settings.matrix), settings.k)
-
-    run_job(model, settings, [], table)
+    with bulk_job(model, settings, []) as (spark, loaded, output):
+        write_table(neighbors(spark, loaded.with_matrix(settings.matrix), settings.k), output)
 
 
 @with_flags(EmbedSettings)
@@ -71,24 +76,21 @@ def embed_command(model: str, /, *, settings: EmbedSettings) -> None:
     Args:
         model: The model's folder.
     """
-
-    def table(spark: SparkSession, loaded: Model) -> DataFrame:
-        frame = filter_rows(read_source(spark, settings), settings)
-        text = text_column(frame, settings.text_column)
-        chosen = loaded.with_matrix(settings.matrix)
-        return embed(frame, text, chosen, settings.pooling, settings.output_column)
-
     check_source(settings)
-    run_job(model, settings, settings.input, table)
+    with bulk_job(model, settings, settings.input) as (spark, loaded, output):
+        frame = filter_rows(read_source(spark, settings), settings)
+        text, tally = text_column(frame, settings.text_column), new_tally(spark)
+        chosen = loaded.with_matrix(settings.matrix)
+        table = embed(frame, text, chosen, settings.pooling, settings.output_column, tally)
+        write_table(table, output)
+        log_tally(tally.value)
 
 
-def run_job(
-    model: str,
-    settings: JobSettings,
-    inputs: Sequence[str],
-    table: Callable[[SparkSession, Model], DataFrame],
-) -> None:
-    """Check the output, load the model, and write the table that the function makes of it."""
+@contextmanager
+def bulk_job(
+    model: str, settings: JobSettings, inputs: Sequence[str]
+) -> Iterator[tuple[SparkSession, Model, str]]:
+    """Spark, the loaded model, and the checked output for the block's `write_table`."""
     output, started = settings.output, time.monotonic()
     if not output:
         raise UserError("Give --output, a folder for the Parquet table.")
@@ -102,8 +104,9 @@ def run_job(
         map(os.environ.get, _CLUSTER_VARIABLES)
     )
     loaded = None if needs_spark else prepare()
-    with spark_session(settings.master) as spark, hadoop_storage(spark):
+    with spark_session(settings.master) as spark, hadoop_storage(spark), plain_read_errors():
         loaded = prepare() if loaded is None else loaded
         log.info("Applying %s words of %d numbers", f"{len(loaded):,}", loaded.dim)
-        write_table(table(spark, loaded), output)
+        probe_workers(spark.sparkContext)
+        yield spark, loaded, output
     log.info("Wrote %s in %.0f s", storage.redact(output), time.monotonic() - started)

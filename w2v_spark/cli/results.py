@@ -1,6 +1,7 @@
 """Results on standard output: columns for people, JSON for programs."""
 
 import json
+import sys
 import unicodedata
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -15,7 +16,8 @@ Overwrite = Annotated[
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(result, ensure_ascii=False, indent=2, default=str))
+    escaped = _encoding().lower() != "utf-8"
+    print(json.dumps(result, ensure_ascii=escaped, indent=2, default=str))
 
 
 def print_columns(rows: Sequence[Sequence[object]], indent: str = "") -> None:
@@ -31,7 +33,12 @@ def print_columns(rows: Sequence[Sequence[object]], indent: str = "") -> None:
 def printable(value: object) -> str:
     """A token's control characters are shown, so that they cannot steer the terminal."""
     text = "" if value is None else str(value)
-    return "".join(repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+    text = "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+    return text.encode(_encoding(), "backslashreplace").decode(_encoding())
+
+
+def _encoding() -> str:
+    return sys.stdout.encoding or "utf-8"
 
 
 def _width(text: str) -> int:

@@ -11,7 +11,8 @@ from w2v_spark.storage import redact
 
 _MAX_BYTES = 100 << 20
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_EXPECTED = "Each line needs two words and a score, or the four words of an analogy."
+_HEADER_CELL = re.compile(r"(?!(nan|n/?a|null|inf|infinity)$)[^\W\d].*", re.IGNORECASE)
+_EXPECTED = "Each line needs two words and then a score, or the four words of an analogy."
 # A title and a header may stand above the first pair.
 _HEADING_LINES = 5
 
@@ -47,7 +48,7 @@ def read_questions(path: str | os.PathLike[str]) -> Analogies | Pairs:
     scored = [place for place, (_, cells) in enumerate(rows) if _score_column(cells)]
     if rows[0][1][0].startswith(":") or not scored or scored[0] > _HEADING_LINES:
         return _analogies(rows, shown)
-    return _pairs(rows[scored[0] :], shown)
+    return _pairs(rows, scored[0], shown)
 
 
 def _read_text(path: str) -> str:
@@ -106,18 +107,24 @@ def _analogies(rows: _Rows, shown: str) -> Analogies:
     return Analogies(sections)
 
 
-def _pairs(rows: _Rows, shown: str) -> Pairs:
-    column = _score_column(rows[0][1]) or 2
+def _pairs(rows: _Rows, start: int, shown: str) -> Pairs:
+    column, width = _score_column(rows[start][1]) or 2, len(rows[start][1])
+    # A line as wide as a pair is the header only once, and only if it names the score's column.
+    wide = [at for at in range(start) if len(rows[at][1]) == width and rows[at][1][1]]
+    if wide and _HEADER_CELL.fullmatch(rows[wide[0]][1][column]):
+        del wide[0]
+    rows = rows[wide[0] if wide else start :]
     # Spreadsheets and pandas add a column of row numbers.
     firsts = [cells[0] for _, cells in rows]
-    numbered = any(firsts == [str(at + start) for at in range(len(rows))] for start in (0, 1))
+    numbered = any(firsts == [str(at + base) for at in range(len(rows))] for base in (0, 1))
     first = int(numbered and column > 2)
     pairs = []
     for number, cells in rows:
-        if column >= len(cells) or not _NUMBER.fullmatch(cells[column]):
+        words, score = cells[first : first + 2], "".join(cells[column : column + 1])
+        if not all(words) or not _NUMBER.fullmatch(score):
             raise UserError(
-                f"{shown}, line {number}, has no score in column {column + 1}: "
-                f"{' '.join(cells)[:80]!r}. Add the score, or delete the line."
+                f"{shown}, line {number}, is not two words with a score in column {column + 1}: "
+                f"{' '.join(cells)[:80]!r}. Complete the line, or delete it."
             )
-        pairs.append((cells[first], cells[first + 1], float(cells[column].replace(",", "."))))
+        pairs.append((words[0], words[1], float(score.replace(",", "."))))
     return Pairs(pairs)
