@@ -5,6 +5,8 @@ import numpy as np
 from w2v_spark.core.arrays import Floats, Ints
 
 _PERPLEXITY = 20
+# Few enough to stay in the cache, and for BLAS to start no threads.
+_BLOCK_PAIRS = 50_000
 _STEPS, _EXAGGERATED_STEPS = 350, 80
 
 
@@ -57,29 +59,32 @@ def _descend(affinities: Floats, places: Floats) -> Floats:
     size = len(places)
     rows, columns = np.nonzero(affinities)
     pulls = affinities[rows, columns]
-    ones = np.ones((size, 1), np.float32)
-    closeness = np.empty((size, size), np.float32)
     velocity, gains = np.zeros_like(places), np.ones_like(places)
     for step in range(_STEPS):
         early = step < _EXAGGERATED_STEPS
         if step == _EXAGGERATED_STEPS:
             # Exaggeration can pull weakly grouped points into one spot, which they never leave.
             places += np.random.default_rng(1).normal(0, 1e-2, places.shape)
-        # 1 / (1 + squared distance) for every pair, from one product.
-        squares = (places**2).sum(axis=1, keepdims=True)
-        left, right = (
-            np.hstack([-2 * places, squares + 1, ones]),
-            np.hstack([places, ones, squares]),
-        )
-        np.reciprocal(np.matmul(left, right.T, out=closeness), out=closeness)
-        np.fill_diagonal(closeness, 0)
-        edges = (pulls * closeness[rows, columns])[:, None] * (places[rows] - places[columns])
-        attraction = np.stack([np.bincount(rows, axis, size) for axis in edges.T], axis=1)
-        total = (closeness @ ones).sum()
-        moments = np.square(closeness, out=closeness) @ np.hstack([places, ones])
-        repulsion = (places * moments[:, 2:] - moments[:, :2]) / total
-        gradient = ((6 if early else 1) * attraction - repulsion).astype(np.float32)
+        x, y = (axis[rows] - axis[columns] for axis in places.T)
+        strengths = pulls / (1 + x * x + y * y)
+        attraction = np.stack([np.bincount(rows, strengths * gap, size) for gap in (x, y)], axis=1)
+        gradient = ((6 if early else 1) * attraction - _repulsion(places)).astype(np.float32)
         gains = np.where(gradient * velocity < 0, gains + 0.2, np.maximum(gains * 0.8, 0.01))
         velocity = (0.5 if early else 0.8) * velocity - size / 6 * gains * gradient
         places = places + velocity
     return places
+
+
+def _repulsion(places: Floats) -> Floats:
+    ones, squares = np.ones((len(places), 1), np.float32), (places**2).sum(axis=1, keepdims=True)
+    # The product of these is 1 + squared distance, for every pair.
+    left, right = np.hstack([-2 * places, squares + 1, ones]), np.hstack([places, ones, squares])
+    right, extended = right.T.copy(), np.hstack([places, ones])
+    moments, total = np.empty_like(extended), 0.0
+    step = max(1, _BLOCK_PAIRS // len(places))
+    for start in range(0, len(places), step):
+        closeness = 1 / (left[start : start + step] @ right)
+        np.fill_diagonal(closeness[:, start:], 0)
+        total += float(closeness.sum())
+        moments[start : start + step] = np.square(closeness, out=closeness) @ extended
+    return (places * moments[:, 2:] - moments[:, :2]) / total
