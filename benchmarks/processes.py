@@ -1,0 +1,43 @@
+"""Timing a whole process, and watching the memory of all that it starts. Needs Linux."""
+
+import re
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def measure_process(command, log: Path, environment=None) -> dict:
+    """Seconds, the tree's largest total memory, and the peak of each kind of process, in MB."""
+    peaks = dict.fromkeys(("tree_mb", "driver_mb", "worker_mb", "jvm_mb"), 0)
+    started = time.perf_counter()
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=file, stderr=file, env=environment
+        )
+        while process.poll() is None:
+            with suppress(psutil.Error, OSError, TypeError):
+                _sample(psutil.Process(process.pid), peaks)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
+    if process.returncode:
+        raise SystemExit(f"{command[:4]} failed with status {process.returncode}: see {log}")
+    return {"seconds": time.perf_counter() - started} | peaks
+
+
+def _sample(root: psutil.Process, peaks: dict) -> None:
+    total = 0
+    for process in [root, *root.children(recursive=True)]:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        now, peak = (
+            int(re.search(rf"{name}:\s+(\d+)", status)[1]) * 1024 / 1e6
+            for name in ("VmRSS", "VmHWM")
+        )
+        command = " ".join(process.cmdline())
+        kind = "worker_mb" if "pyspark.daemon" in command else "driver_mb"
+        kind = "jvm_mb" if process.name() == "java" else kind
+        peaks[kind] = max(peaks[kind], peak)
+        total += now
+    peaks["tree_mb"] = max(peaks["tree_mb"], total)
