@@ -5,8 +5,8 @@ class UserError(ValueError):
     """A mistake in the settings or the input. The message names the cause and the remedy."""
 
 
-class DivergenceError(UserError):
-    """The vectors blew up, which a lower learning rate cures."""
+class DeadEndError(UserError):
+    """Training went wrong, and would again with the same settings."""
 
 
 class GateError(RuntimeError):

@@ -88,7 +88,7 @@ def test_the_rate_only_falls_over_billions_of_tokens(plan):
 
 @given(st.integers(1, 10**12), st.integers(1, 50), st.integers(1, 4096))
 def test_automatic_rounds_repeat_no_block_of_a_large_cell(tokens, epochs, partitions):
-    rounds = planning.choose_rounds(tokens, epochs, partitions)
+    rounds = planning.choose_rounds(tokens, epochs, partitions, Form())
     plan = Plan(tokens, epochs, partitions, rounds, 0, 0.05)
     assert rounds % epochs == 0 or plan.blocks_in_cell == 1
 

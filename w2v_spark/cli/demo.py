@@ -15,7 +15,7 @@ from w2v_spark.settings import Settings
 log = logging.getLogger(__name__)
 
 LIBRARIES = ("numpy", "pandas", "pyspark", "pyarrow", "numba", "rich", "pydantic", "jinja2")
-SHOWN_WORDS = ("integer", "file", "maximum", "raise", "month", "two", "column", "http")
+SHOWN_WORDS = ("integer", "file", "maximum", "raise", "month", "matrix")
 _DOCSTRING = re.compile(r'^\s*r?"""(.+?)"""', re.MULTILINE | re.DOTALL)
 _CODE = re.compile(r">>>|[{}|]|\d\s+\d|  \S+  ")
 
@@ -32,7 +32,7 @@ def demo_command(*, output: str | None = None) -> None:
         log.info("Gathering the docstrings of Python and of the installed libraries")
         corpus = Path(folder, "docstrings.txt")
         corpus.write_text("\n".join(dict.fromkeys(_paragraphs())), encoding="utf-8")
-        settings = Settings(input=[corpus.as_uri()], output=output, dim=64, epochs=20, sample=1e-3)
+        settings = Settings(input=[corpus.as_uri()], output=output, dim=64, epochs=20, partitions=1)
         model = train_from_source(settings)
     assert model is not None
     print("\nNearest words:\n")

@@ -14,6 +14,7 @@ class Codes:
     nodes: Ints
     bits: Ints
     offsets: Ints
+    longest: int
 
 
 def huffman_tree(counts: Ints) -> Ints:
@@ -64,7 +65,7 @@ def codes_of(tree: Ints) -> Codes:
     path = np.empty(offsets[-1], np.int64)
     for height, (climbers, edges) in enumerate(levels):
         path[offsets[climbers + 1] - 1 - height] = edges
-    return Codes((path // 2).astype(np.int32), (path % 2).astype(np.uint8), offsets)
+    return Codes((path // 2).astype(np.int32), (path % 2).astype(np.uint8), offsets, len(levels))
 
 
 def grow_tree(tree: Ints, new_id: Ints, counts: Ints) -> Ints:
@@ -75,7 +76,7 @@ def grow_tree(tree: Ints, new_id: Ints, counts: Ints) -> Ints:
     """
     grown = np.where(tree < 0, ~new_id[~tree.clip(max=-1)], tree).astype(np.int32)
     joining = np.setdiff1d(np.arange(len(counts)), new_id)
-    hosts = np.sort(new_id)[-min(len(joining), len(new_id)) :] if len(joining) else []
+    hosts = np.sort(new_id)[::-1][: len(joining)]
     edges = grown.ravel()
     edge_above = np.zeros(len(counts), np.int64)
     edge_above[~edges[edges < 0]] = np.flatnonzero(edges < 0)

@@ -18,6 +18,9 @@ SLOPE = 0.12
 # How far a row may go beyond the replicas' mean. It holds small, dense data together.
 MAX_EXTRAPOLATION = 2.0
 
+# The sums of the weights, of the rows and of their outer squares.
+Moments = tuple[float, Any, Any]
+
 
 def merge_by_mean(parameters: Parameters, totals: Sequence[Delta], replicas: int) -> None:
     with np.errstate(all="ignore"):
@@ -25,10 +28,13 @@ def merge_by_mean(parameters: Parameters, totals: Sequence[Delta], replicas: int
             parameters.matrix[total.rows] += total.change / np.float32(replicas)
 
 
-def merge_by_curvature(parameters: Parameters, totals: Sequence[Delta], replicas: int) -> None:
+def merge_by_curvature(
+    parameters: Parameters, totals: Sequence[Delta], replicas: int, input_spread: float = 1.0
+) -> None:
     """Average the moves in directions where replicas converged, and add them where they began.
 
     A row's curvature is about its activity times the second moment of the other matrix.
+    In CBOW, outputs meet a mean of inputs, which keeps `input_spread` of their variance.
     """
     matrix, totals = parameters.matrix, [total for total in totals if len(total.rows)]
     inputs = [total for total in totals if total.rows[0] < parameters.words]
@@ -36,10 +42,8 @@ def merge_by_curvature(parameters: Parameters, totals: Sequence[Delta], replicas
     if not totals:
         return
     with _in_parallel() as each:
-        input_moment, output_moment = (
-            sum(each(partial(_move_to_mean, matrix), side)) / sum(t.activity.sum() for t in side)
-            for side in (inputs, outputs)
-        )
+        input_moment = _moment(each(partial(_move_to_mean, matrix), inputs), input_spread)
+        output_moment = _moment(each(partial(_move_to_mean, matrix), outputs), 1.0)
         for side, other_moment in ((inputs, output_moment), (outputs, input_moment)):
             # Otherwise the run has diverged, which the check after the merge reports.
             if np.isfinite(other_moment).all():
@@ -48,13 +52,21 @@ def merge_by_curvature(parameters: Parameters, totals: Sequence[Delta], replicas
                 list(each(partial(_extrapolate, matrix, curvatures, directions, replicas), side))
 
 
-def _move_to_mean(matrix: Floats, total: Delta) -> Floats:
-    """Apply the replicas' mean move. Returns the sum of the rows' squares, weighted by activity."""
+def _move_to_mean(matrix: Floats, total: Delta) -> Moments:
+    """Apply the replicas' mean move. Returns the moved rows' moments, weighed by activity."""
     moved = total.change / total.replicas[:, None].astype(np.float32)
     moved += matrix.take(total.rows, axis=0)
     matrix[total.rows] = moved
-    moved *= np.sqrt(total.activity).astype(np.float32)[:, None]
-    return np.asarray(moved.T @ moved, np.float64)
+    roots = np.sqrt(total.activity).astype(np.float32)
+    moved *= roots[:, None]
+    return total.activity.sum(), roots @ moved, moved.T @ moved
+
+
+def _moment(sums: Iterator[Moments], spread: float) -> Floats:
+    weight, first, second = 0.0, np.zeros(1), np.zeros(1)
+    for activity, rows, squares in sums:
+        weight, first, second = weight + activity, first + rows, second + squares
+    return spread * second / weight + (1 - spread) * np.outer(first, first) / weight**2
 
 
 def _extrapolate(

@@ -7,27 +7,32 @@ from w2v_spark.core.task import Form
 
 # Fewer tokens than this in a run do not repay another replica's traffic.
 TOKENS_FOR_A_REPLICA = 8_000_000
-WARMUP_SHARE, LEAST_WARMUP, MOST_WARMUP = 0.02, 2_000_000, 50_000_000
+LEAST_WARMUP, WARMUP_A_DOUBLING, MOST_WARMUP = 2_000_000, 1_500_000, 50_000_000
 # A replica merges, and the run can be checkpointed, at least this often.
 MOST_TOKENS_IN_A_TASK = 100_000_000
+LEARNING_RATES = {("skipgram", "hierarchical"): 0.025, ("cbow", "negative"): 0.08}
 
 
 def choose_partitions(run_tokens: int, task_slots: int) -> int:
     return max(1, min(task_slots, run_tokens // TOKENS_FOR_A_REPLICA))
 
 
-def choose_warmup(run_tokens: int) -> int:
-    return min(max(int(WARMUP_SHARE * run_tokens), LEAST_WARMUP), MOST_WARMUP)
+def choose_warmup(run_tokens: int, partitions: int) -> int:
+    """Replicas agree only once the space has formed, and more of them need it better formed."""
+    for_partitions = min(WARMUP_A_DOUBLING * math.log2(partitions), 0.15 * run_tokens)
+    return int(min(max(0.02 * run_tokens, for_partitions, LEAST_WARMUP), MOST_WARMUP))
 
 
-def choose_rounds(tokens: int, epochs: int, partitions: int) -> int:
+def choose_rounds(tokens: int, epochs: int, partitions: int, form: Form) -> int:
     """Enough merges to keep one replica's quality; each has a fixed cost."""
     if partitions == 1:
         rounds = min(epochs, 5)
     elif tokens < 5_000_000:
         rounds = 24
     else:
-        rounds = min(24, round(4 + 4 * math.log2(partitions)))
+        rounds = round(
+            min(24, 4 + 4 * math.log2(partitions)) * (1.25 if form.architecture == "cbow" else 1)
+        )
     rounds = max(rounds, tokens * epochs // (partitions * MOST_TOKENS_IN_A_TASK))
     if rounds < epochs and tokens <= partitions * BLOCK_TOKENS:
         return rounds
@@ -36,5 +41,5 @@ def choose_rounds(tokens: int, epochs: int, partitions: int) -> int:
 
 def choose_learning_rate(form: Form, new_share: float) -> float:
     """`new_share` is below 1 in an update, which must not undo what much more data has taught."""
-    rate = 0.025 if (form.architecture, form.objective) == ("skipgram", "hierarchical") else 0.05
+    rate = LEARNING_RATES.get((form.architecture, form.objective), 0.05)
     return round(rate * max(math.sqrt(new_share), 0.2), 6)

@@ -7,7 +7,7 @@ import numpy as np
 
 from w2v_spark.core.parameters import Parameters
 from w2v_spark.core.schedule import Plan, Round
-from w2v_spark.errors import DivergenceError
+from w2v_spark.errors import DeadEndError
 
 # Healthy runs stay below a tenth of this; scores saturate long before it.
 LARGEST_NORM = 1000.0
@@ -34,7 +34,7 @@ class State:
                 if np.isfinite(norm)
                 else "a vector is no longer finite"
             )
-            raise DivergenceError(
+            raise DeadEndError(
                 f"Training diverged in {where}: {what}. Nothing was published. "
                 f"Lower --learning-rate from {self.plan.learning_rate:g}."
             )

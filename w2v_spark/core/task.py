@@ -28,8 +28,16 @@ class Form:
     sample_formula: SampleFormula = "paper"
     # Sentences are sets: their order is drawn afresh in each pass.
     unordered: bool = False
-    # Skip-gram weighs each pair by its window's size to the minus this power.
+    # A context word's step is divided by its window's size to this power.
     pair_discount: float = 0.0
+
+    @property
+    def input_spread(self) -> float:
+        """The share of the inputs' variance that is left in what the outputs meet."""
+        if self.architecture == "skipgram":
+            return 1.0
+        reaches = np.arange(self.window if self.fixed_window else 1, self.window + 1)
+        return float(np.mean(1 / (2 * reaches)))
 
 
 @dataclass(frozen=True, eq=False)

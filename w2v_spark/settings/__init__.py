@@ -34,6 +34,8 @@ class Settings(
             raise ValueError("--resume finds its checkpoint by the output. Give --output DIR.")
         if (self.align or self.min_overlap is not None) and not (self.previous or self.init_from):
             raise ValueError("--align and --min-overlap need a model. Give --previous MODEL.")
+        if self.min_hit_rate is not None and not (self.holdout or self.holdout_after):
+            raise ValueError("--min-hit-rate needs held-out baskets. Give --holdout 0.1.")
         return self
 
     def recorded(self) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def _plain(name: str, value: Any) -> Any:
     if re.search(r"(?i)secret|password|credential|key$|token$", name):
         return "***"
     if isinstance(value, dict):
-        return {key: _plain(key, item) for key, item in value.items()}
+        return {redact(key): _plain(key, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(name, item) for item in value]
     if isinstance(value, str | os.PathLike):

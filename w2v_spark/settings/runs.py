@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from w2v_spark.settings.base import Options
-from w2v_spark.settings.reading import Strings
 
 
 def _as_text(value: Any) -> Any:
@@ -17,35 +16,43 @@ Location = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 
 
 class RunSettings(Options):
-    output: Location | None = Field(None, description="The folder to publish the model in.")
-    overwrite: bool = Field(False, description="Replace the model in the output folder.")
+    output: Location | None = Field(default=None, description="The folder to publish the model in.")
+    overwrite: bool = Field(default=False, description="Replace the model in the output folder.")
     resume: bool = Field(
-        False, description="Go on from this run's checkpoint, if any. Safe to pass always."
+        default=False, description="Go on from this run's checkpoint, if any. Safe to pass always."
     )
     checkpoint_seconds: float | None = Field(
-        None,
+        default=None,
         ge=0,
         description="Least time between checkpoints; 0 is after every round. "
         "Unset: a minute, or longer to keep their cost under 5%.",
     )
-    init_from: Location | None = Field(None, description="A model to continue on the new data.")
-    previous: Location | None = Field(
-        None, description="A model to compare the result with. Unset: the one of --init-from."
+    init_from: Location | None = Field(
+        default=None, description="A model to continue on the new data."
     )
-    align: bool = Field(False, description="Rotate the result onto the previous model.")
+    previous: Location | None = Field(
+        default=None,
+        description="A model to compare the result with. Unset: the one of --init-from.",
+    )
+    align: bool = Field(default=False, description="Rotate the result onto the previous model.")
 
 
 class GateSettings(Options):
-    evaluate: Strings = Field(
-        [], description="A file of analogies or word pairs to score the result on. Repeatable."
+    evaluate: list[Location] = Field(
+        default=[],
+        description="A file of analogies or word pairs to score the result on. Repeatable.",
     )
     min_scores: dict[Location, Annotated[float, Field(ge=-1, le=1)]] = Field(
-        {}, description="The least score, up to 1, on each evaluation file: a job file's table."
+        default={},
+        description="The least score, up to 1, on each evaluation file: a job file's table.",
     )
-    min_vocab: int | None = Field(None, ge=0, description="The least number of words.")
+    min_vocab: int | None = Field(default=None, ge=0, description="The least number of words.")
     min_overlap: float | None = Field(
-        None, ge=0, le=1, description="The least share of neighbours kept from the previous model."
+        default=None,
+        ge=0,
+        le=1,
+        description="The least share of neighbours kept from the previous model.",
     )
     min_hit_rate: float | None = Field(
-        None, ge=0, le=1, description="The least hit rate on the held-out baskets."
+        default=None, ge=0, le=1, description="The least hit rate on the held-out baskets."
     )

@@ -9,33 +9,38 @@ from w2v_spark.settings.base import Options
 
 class ModelSettings(Options):
     architecture: Literal["skipgram", "cbow"] = Field(
-        "skipgram", description="Predict a word from each context word, or from their mean."
+        default="skipgram", description="Predict a word from each context word, or from their mean."
     )
     objective: Literal["negative", "hierarchical", "nce", "softmax"] = Field(
-        "negative",
+        default="negative",
         description="Negative sampling, hierarchical softmax, noise-contrastive estimation, "
         "or the exact softmax (small vocabularies only).",
     )
-    dim: int = Field(100, ge=1, le=4096, description="Numbers in a vector.")
-    window: int = Field(5, ge=1, le=1000, description="Context words on each side, at most.")
+    dim: int = Field(default=100, ge=1, le=4096, description="Numbers in a vector.")
+    window: int = Field(
+        default=5, ge=1, le=1000, description="Context words on each side, at most."
+    )
     fixed_window: bool = Field(
-        False, description="Use the whole window, not a width drawn at each position."
+        default=False, description="Use the whole window, not a width drawn at each position."
     )
     unordered: bool = Field(
-        False, description="Rows are sets: draw contexts from the whole row, afresh in each epoch."
+        default=False,
+        description="Rows are sets: draw contexts from the whole row, afresh in each epoch.",
     )
     pair_discount: float = Field(
-        0.0,
+        default=0.0,
         ge=0,
         le=1,
-        description="Skip-gram divides a pair's weight by its window's size to this power.",
+        description="Divide a context word's step by its window's size to this power.",
     )
-    negative: int = Field(5, ge=0, le=1000, description="Noise words for each prediction.")
+    negative: int = Field(default=5, ge=0, le=1000, description="Noise words for each prediction.")
     noise_exponent: float = Field(
-        0.75, ge=-2, le=2, description="Noise words are drawn by their count to this power."
+        default=0.75, ge=-2, le=2, description="Noise words are drawn by their count to this power."
     )
-    min_count: int = Field(5, ge=0, description="Drop the words seen fewer times.")
-    max_vocab: int | None = Field(None, ge=2, description="Keep only the most frequent words.")
+    min_count: int = Field(default=5, ge=0, description="Drop the words seen fewer times.")
+    max_vocab: int | None = Field(
+        default=None, ge=2, description="Keep only the most frequent words."
+    )
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:
@@ -49,45 +54,60 @@ class ModelSettings(Options):
 
 class TrainingSettings(Options):
     sample: float = Field(
-        1e-4, ge=0, lt=1, description="Thin out the words above this frequency; 0 turns it off."
+        default=1e-3,
+        ge=0,
+        lt=1,
+        description="Thin out the words above this frequency; 0 turns it off.",
     )
     sample_formula: Literal["paper", "word2vec"] = Field(
-        "paper", description="Keep a word with probability sqrt(t/f), or sqrt(t/f) + t/f."
+        default="paper", description="Keep a word with probability sqrt(t/f), or sqrt(t/f) + t/f."
     )
     max_sentence_length: int = Field(
-        1000, ge=2, le=100_000, description="Longer sentences are cut into pieces, which all train."
+        default=1000,
+        ge=2,
+        le=100_000,
+        description="Longer sentences are cut into pieces, which all train.",
     )
-    epochs: int = Field(5, ge=1, description="Passes over the corpus.")
+    epochs: int = Field(default=5, ge=1, description="Passes over the corpus.")
     learning_rate: float | None = Field(
-        None, gt=0, description="The first rate; it falls linearly. Unset: chosen for the model."
+        default=None,
+        gt=0,
+        description="The first rate; it falls linearly. Unset: chosen for the model.",
     )
-    seed: int = Field(1, ge=0, lt=2**63, description="Seed of every random choice.")
+    seed: int = Field(default=1, ge=0, lt=2**63, description="Seed of every random choice.")
 
 
 class ExecutionSettings(Options):
     master: str | None = Field(
-        None, description="Spark master URL. Unset: what spark-submit gave, else all local cores."
+        default=None,
+        description="Spark master URL. Unset: what spark-submit gave, else all local cores.",
     )
     partitions: int | None = Field(
-        None, ge=1, le=4096, description="Replicas that train at once. Unset: one a task slot."
+        default=None,
+        ge=1,
+        le=4096,
+        description="Replicas that train at once. Unset: one a task slot.",
     )
     rounds: int | None = Field(
-        None,
+        default=None,
         ge=1,
         le=100_000,
         description="Merges in the whole run. Unset: chosen from the partitions and the corpus.",
     )
     warmup_tokens: int | None = Field(
-        None,
+        default=None,
         ge=0,
         description="Tokens that one replica trains first. Unset: chosen from the corpus.",
     )
     merge: Literal["curvature", "mean"] = Field(
-        "curvature", description="How replicas are merged; mean is the plain baseline."
+        default="curvature", description="How replicas are merged; mean is the plain baseline."
     )
     kernel: Literal["auto", "numba", "numpy"] = Field(
-        "auto", description="auto takes Numba where the executors have it."
+        default="auto", description="auto takes Numba where the executors have it."
     )
     threads: int = Field(
-        1, ge=1, le=256, description="Lock-free threads on a replica. Above 1, runs do not repeat."
+        default=1,
+        ge=1,
+        le=256,
+        description="Lock-free threads on a replica. Above 1, runs do not repeat.",
     )

@@ -9,7 +9,7 @@ import pyspark
 
 from w2v_spark import __version__
 from w2v_spark.core.state import State
-from w2v_spark.errors import UserError
+from w2v_spark.errors import DeadEndError
 from w2v_spark.model import Model, Tree
 from w2v_spark.stages.corpus import Corpus
 from w2v_spark.stages.start import Start
@@ -22,7 +22,7 @@ def assemble_model(
     state: State, start: Start, corpus: Corpus, settings: "Settings", run: dict[str, Any]
 ) -> Model:
     if all(record["loss"] is None for record in state.history):
-        raise UserError(
+        raise DeadEndError(
             "Nothing was trained: subsampling left no two words in a row. "
             "Raise --sample, or set it to 0."
         )

@@ -41,23 +41,25 @@ def choose_kernel(settings: "Settings", workers: Workers) -> str:
 
 
 def make_plan(settings: "Settings", start: Start, kernel: str, workers: Workers) -> Plan:
-    tokens = int(start.corpus_counts.sum())
+    form, tokens = form_of(settings), int(start.corpus_counts.sum())
     run_tokens = tokens * settings.epochs
     partitions = settings.partitions or planning.choose_partitions(run_tokens, workers.slots)
     warmup = settings.warmup_tokens
     if warmup is None:
-        warmup = planning.choose_warmup(run_tokens) if settings.merge == "curvature" else 0
+        warmup = (
+            planning.choose_warmup(run_tokens, partitions) if settings.merge == "curvature" else 0
+        )
     if partitions > 1 and warmup >= run_tokens:
         log.info("The run is no longer than its warm-up (--warmup-tokens), so one replica trains.")
         partitions = 1
     warmup = warmup if partitions > 1 else 0
     epochs_left = settings.epochs - warmup // tokens
-    rate = planning.choose_learning_rate(form_of(settings), start.new_share)
+    rate = planning.choose_learning_rate(form, start.new_share)
     return Plan(
         tokens=tokens,
         epochs=settings.epochs,
         partitions=partitions,
-        rounds=settings.rounds or planning.choose_rounds(tokens, epochs_left, partitions),
+        rounds=settings.rounds or planning.choose_rounds(tokens, epochs_left, partitions, form),
         warmup_tokens=warmup,
         learning_rate=settings.learning_rate or rate,
         seed=settings.seed,
@@ -90,7 +92,7 @@ def announce(
             f"The exact softmax takes at most {MOST_SOFTMAX_WORDS:,} words, and the vocabulary has "
             f"{len(counts):,}. Set --max-vocab, or use --objective negative."
         )
-    is_local = context.master.startswith("local")
+    is_local = str(context.master).startswith("local")
     local_workers = min(plan.partitions, workers.slots) if is_local else 0
     for place, needed, memory in (
         ("the driver's machine", need.driver + local_workers * need.worker, physical_memory()),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from w2v_spark.core.schedule import Plan
 from w2v_spark.core.state import State
 from w2v_spark.core.vocabulary import Vocabulary
-from w2v_spark.errors import DivergenceError, GateError, UserError
+from w2v_spark.errors import DeadEndError, GateError, UserError
 from w2v_spark.model import Model
 from w2v_spark.model.checkpoints import Checkpoints
 from w2v_spark.model.store import check_output, finish_publishing, load, publish, read_manifest
@@ -70,7 +70,7 @@ class Recovery:
         digest.update("\0".join(vocabulary.words.to_pylist()).encode())
         self._run["words"] = digest.hexdigest()
         self._refuse_others()
-        return self._checkpoint and self._checkpoint.plan
+        return self._checkpoint.plan if self._checkpoint else None
 
     def finished_model(self, fingerprint: str) -> Model | None:
         """Take note of the sentences, and return the model if this very run has published it."""
@@ -84,7 +84,7 @@ class Recovery:
         return load(self._output)
 
     def stored_state(self) -> State | None:
-        state = self._checkpoint and self._checkpoint.state()
+        state = self._checkpoint.state() if self._checkpoint else None
         if state:
             log.info("Resuming after round %d", state.history[-1]["round"])
         else:
@@ -106,7 +106,7 @@ class Recovery:
         """A run that diverged or missed a gate would do so again, and block the corrected one."""
         try:
             yield
-        except (DivergenceError, GateError):
+        except (DeadEndError, GateError):
             self._forget()
             raise
 

@@ -49,9 +49,11 @@ def run_round(state: State, round_: Round, cells: "RDD[Block]", task: "Broadcast
         for chunk in chunks:
             chunk.destroy()
 
-    plain = state.plan.merge == "mean" or replicas == 1
-    merge = merge_by_mean if plain else merge_by_curvature
-    merge(parameters, [total.delta for total in totals], replicas)
+    deltas = [total.delta for total in totals]
+    if state.plan.merge == "mean" or replicas == 1:
+        merge_by_mean(parameters, deltas, replicas)
+    else:
+        merge_by_curvature(parameters, deltas, replicas, task.value.form.input_spread)
     state.check_stable(round_)
     record = {
         "round": round_.number,

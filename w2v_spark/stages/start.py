@@ -73,7 +73,7 @@ class Start:
 
 
 def carried_over(base: Model | None) -> Previous | None:
-    return base and Previous(_words(base), base.tokenizer, base.phrases)
+    return Previous(_words(base), base.tokenizer, base.phrases) if base else None
 
 
 def inherit(settings: "Settings", base: Model | None) -> "Settings":

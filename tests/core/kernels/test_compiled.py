@@ -9,6 +9,7 @@ from tests.core.kernels import formulas
 from tests.core.kernels.formulas import WORDS
 from w2v_spark.core.arrays import mix
 from w2v_spark.core.kernels import compiled, load_kernel
+from w2v_spark.core.kernels.objectives import NOISE_PERIOD
 from w2v_spark.core.replica import Replica
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.windows import Windows
@@ -21,7 +22,8 @@ def plain_sgd(task, matrix, windows, rate):
     matrix, activity, loss = matrix.astype(np.float64), np.zeros(len(matrix)), 0
     negative, cbow = task.form.negative, task.form.architecture == "cbow"
     for position, target, near in formulas.contexts(windows):
-        noise = task.noise.draw(mix(SEED + position * negative + np.arange(negative)))
+        drawn_at = position - position % compiled.RUN + position % NOISE_PERIOD
+        noise = task.noise.draw(mix(SEED + drawn_at * negative + np.arange(negative)))
         terms = formulas.logistic_terms(task, target, [(word, 1) for word in noise])
         old, share = matrix.copy(), len(near) ** -task.form.pair_discount
         weight = 1 if cbow else share

@@ -26,7 +26,7 @@ _INDEX = ir.IntType(64)
 
 def _fit(function: Callable[[Any], Any], low: float, high: float, degree: int) -> list[float]:
     series = Chebyshev.interpolate(function, degree, (low, high))
-    return [float(np.float32(round(term, 9))) for term in series.convert(kind=Polynomial).coef]
+    return list(series.convert(kind=Polynomial).coef.astype(np.float32).tolist())
 
 
 # Both are right to about 1e-5. With no table there is no index for a NaN to push out of bounds.
@@ -160,6 +160,36 @@ def update(
                 (memory.load(output, chunk.index) + move.sum).store(memory.at(output, chunk.index))
 
     return types.void(dim, tile, *[types.int64] * 6), emit
+
+
+@intrinsic
+def address(typing: Any, array: Any, index: Any) -> Any:
+    """Where item `index` of a contiguous array lies. Someone else must keep the array alive."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        return builder.ptrtoint(builder.gep(data, [arguments[1]]), _INDEX)
+
+    return types.int64(array, types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def mean_of_rows(typing: Any, dim: Any, to: Any, rows: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _, to, rows, count = arguments
+        memory = _Memory(builder)
+        share = Vector.splat(builder, builder.fdiv(FLOAT(1), builder.sitofp(count, FLOAT)), LANES)
+        chunks = [_INDEX(chunk) for chunk in range(-(-dim.literal_value // LANES))]
+        for first in range(0, len(chunks), SLOTS):
+            sums = [(chunk, Accumulator(builder, LANES)) for chunk in chunks[first : first + SLOTS]]
+            with for_range(builder, count) as each:
+                row = memory.listed(rows, each.index)
+                for chunk, total in sums:
+                    total.add_product(memory.load(row, chunk), share)
+            for chunk, total in sums:
+                total.sum.store(memory.at(to, chunk))
+
+    return types.void(dim, *[types.int64] * 3), emit
 
 
 @intrinsic(prefer_literal=True)

@@ -1,0 +1,46 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from w2v_spark import Settings, UserError
+
+JOB_FILES = sorted((Path(__file__).parents[1] / "conf").glob("*.toml"))
+
+
+@pytest.mark.parametrize("path", JOB_FILES, ids=lambda path: path.name)
+def test_the_shipped_job_files_are_valid(path):
+    assert Settings.from_file(path) != Settings()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_flag_beats_the_file_which_beats_the_default(tmp_path, encoding):
+    job = tmp_path / "job.toml"
+    job.write_text("dim = 7\r\nmin-count = 2\r\nnegative = 0\r\n", encoding=encoding)
+    settings = Settings.from_file(job, dim=9, objective="hierarchical")
+    assert (settings.dim, settings.min_count, settings.negative, settings.window) == (9, 2, 0, 5)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"negative": 0}, "Set --negative to 1 or more"),
+        ({"windw": 3}, "no setting 'windw'. Did you mean 'window'"),
+        ({"dim": 0}, "--dim cannot be 0"),
+        ({"learning_rate": float("nan")}, "--learning-rate cannot be nan"),
+        ({"objective": "softmax", "kernel": "numba"}, "NumPy alone"),
+        ({"resume": True}, "Give --output"),
+        ({"min_overlap": 0.5}, "Give --previous"),
+        ({"min_hit_rate": 0.5}, "--holdout"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_remedy(values, message):
+    with pytest.raises(UserError, match=message):
+        Settings(**values)
+
+
+def test_credentials_are_not_recorded():
+    uri = "s3a://KEYID:hunter2@bucket/path"
+    recorded = json.dumps(Settings(input=uri, output=uri, min_scores={uri: 0.5}).recorded())
+    assert "hunter2" not in recorded
+    assert "bucket/path" in recorded
