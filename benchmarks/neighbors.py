@@ -4,6 +4,8 @@ python benchmarks/neighbors.py MODEL
 """
 
 import argparse
+import subprocess
+import sys
 import tempfile
 import time
 from typing import Any
@@ -13,9 +15,6 @@ import pyarrow.parquet as pq
 from gensim.models import KeyedVectors
 
 import w2v_spark
-from w2v_spark.stages.bulk import write_table
-from w2v_spark.stages.neighbors import neighbors
-from w2v_spark.stages.session import spark_session
 
 K = 10
 
@@ -32,11 +31,10 @@ def measure(model_path: str, gensim_words: int | None = 5000) -> list[dict[str, 
     gensim_seconds = (time.perf_counter() - started) * len(model) / len(sample)
 
     with tempfile.TemporaryDirectory() as folder:
-        launched = time.perf_counter()
-        with spark_session() as spark:
-            started = time.perf_counter()
-            write_table(neighbors(spark, w2v_spark.load(model_path), K), folder)
-            finished = time.perf_counter()
+        command = ["w2v_spark", "neighbors", model_path, "--output", folder, "--k", str(K)]
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", *command], check=True)
+        seconds = time.perf_counter() - started
         table = pq.read_table(folder, filters=[("word", "in", sample)])
     found = set(zip(table["word"].to_pylist(), table["neighbor"].to_pylist(), strict=True))
     agreement = len(found & expected) / len(expected)
@@ -47,8 +45,7 @@ def measure(model_path: str, gensim_words: int | None = 5000) -> list[dict[str, 
 
     return [
         row("gensim most_similar, in a loop", gensim_seconds, len(sample), 1.0),
-        row("neighbors, on a running Spark", finished - started, len(model), agreement),
-        row("neighbors, with Spark's start", finished - launched, len(model), agreement),
+        row("w2v-spark neighbors, with Spark's start", seconds, len(model), agreement),
     ]
 
 
