@@ -122,8 +122,8 @@ def test_odd_but_readable_text_loses_no_word(tmp_path, run_cli):
     imported = load(tmp_path / "model")
     assert imported.words == ["a", ". . .", r"\xe6\xb1", r"\xe6\xb2"]
     assert imported.vectors.ravel().tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
-    assert "1 words repeat" in err
-    assert "2 words are not UTF-8" in err
+    assert "first vector (1)" in err
+    assert "escaped (2)" in err
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_embed_joins_phrases_keeps_columns_and_gives_null_without_words(spark, t
     status, _, err = run_cli(*command, "--output-column", "Tags")
     assert (status, "--output-column" in err) == (2, True)
     status, _, err = run_cli(*command)
-    assert (status, "Embedded 5 rows" in err, "3 rows have no known word" in err) == (0, True, True)
+    assert (status, "Embedded 5 rows" in err, "vector is null: 3" in err) == (0, True, True)
     assert "--encoding" not in err
     table = pq.read_table(tmp_path / "out")
     assert table.drop_columns("vector").to_pylist() == rows.to_pylist()

@@ -88,9 +88,9 @@ def _collect(records: _Records) -> tuple[list[str], Floats]:
     for row in np.flatnonzero(~np.isfinite(vectors.sum(axis=1, dtype=np.float64)))[:1]:
         raise _Malformed(f"word {row + 1:,}, {listed[row]!r}, has NaN or infinity. Remove it")
     if repeated:
-        log.warning("%d words repeat, and keep their first vector: %r", len(repeated), repeated[:5])
+        log.warning("Repeated words keep their first vector (%d): %r", len(repeated), repeated[:5])
     if escaped:
-        log.warning("%d words are not UTF-8, and were escaped: %r", len(escaped), escaped[:5])
+        log.warning("Words that are not UTF-8 were escaped (%d): %r", len(escaped), escaped[:5])
     return listed, vectors
 
 

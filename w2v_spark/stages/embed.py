@@ -59,7 +59,7 @@ def log_tally(figures: Counter[str]) -> None:
         100 * known,
     )
     if figures["null"]:
-        log.warning("%s rows have no known word, so their vector is null", f"{figures['null']:,}")
+        log.warning("Rows with no known word, whose vector is null: %s", f"{figures['null']:,}")
     if figures["unreadable"]:
         log.warning("Some of the text is not UTF-8, and its words were lost. Check --encoding.")
 
