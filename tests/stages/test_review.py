@@ -49,10 +49,10 @@ def test_an_unrelated_model_fails_the_overlap_gate(previous):
 def test_scores_are_recorded_and_gated(tmp_path):
     model, pairs = random_model(0), tmp_path / "pairs.txt"
     pairs.write_text("".join(f"w0\t{w}\t{model.similarity('w0', w):.6f}\n" for w in WORDS[1:50]))
-    (result,) = approve(model, min_scores={pairs: 0.99}).manifest["evaluation"]
+    (result,) = approve(model, min_scores={str(pairs): 0.99}).manifest["evaluation"]
     assert (result["score"], result["coverage"]) == (pytest.approx(1), 1)
     with pytest.raises(GateError, match=r"score on .*pairs\.txt"):
-        approve(random_model(1), min_scores={pairs: 0.9})
+        approve(random_model(1), min_scores={str(pairs): 0.9})
 
 
 def test_the_hit_rate_is_gated():

@@ -42,7 +42,7 @@ class GateSettings(Options):
         default=[],
         description="A file of analogies or word pairs to score the result on. Repeatable.",
     )
-    min_scores: dict[Location, Annotated[float, Field(ge=-1, le=1)]] = Field(
+    min_scores: dict[str, Annotated[float, Field(ge=-1, le=1)]] = Field(
         default={},
         description="The least score, up to 1, on each evaluation file: a job file's table.",
     )
