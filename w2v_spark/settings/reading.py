@@ -1,15 +1,22 @@
 """Where the corpus is, and how its text becomes tokens."""
 
-from typing import Annotated, Any, Literal
+import os
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from w2v_spark.core.text.pairs import MAX_CONNECTORS
 from w2v_spark.settings.base import Options
 
 
-def _listed(value: Any) -> Any:
-    """One value stands for a list of it, and a `Path` for its text."""
-    return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _listed(value: Any) -> list[Any]:
+    """One value stands for a list of it."""
+    return list(map(_path_as_text, value if isinstance(value, list | tuple) else [value]))
 
 
 Strings = Annotated[list[str], BeforeValidator(_listed)]
@@ -23,9 +30,84 @@ class SourceSettings(Options):
     )
     text_column: str | None = Field(None, description="The column of strings or of token arrays.")
     where: str | None = Field(None, description="Use only the rows that meet this SQL condition.")
+    separator: str | None = Field(
+        None, min_length=1, description="Between CSV fields. Unset: a comma, or a tab in .tsv."
+    )
+    encoding: str | None = Field(None, description="Of text, CSV or JSON files. Unset: UTF-8.")
+    reader_options: dict[str, str] = Field(
+        {}, description="Options for Spark's reader, as in --reader-options.header false."
+    )
+    max_malformed_share: float = Field(
+        0.05, ge=0, le=1, description="Stop if more of the CSV or JSON rows are malformed."
+    )
+
+    @field_validator("reader_options", mode="before")
+    @classmethod
+    def _spell_options(cls, value: Any) -> Any:
+        return {k: str(v) for k, v in value.items()} if isinstance(value, dict) else value
 
 
 class TextSettings(Options):
     tokenizer: Literal["unicode", "whitespace", "delimiter", "chinese"] = Field(
-        "unicode", description="How to split text."
+        "unicode",
+        description="Runs of letters and digits; split at spaces; split at --delimiter; or "
+        "Chinese words. From Python, also a function.",
     )
+    delimiter: str = Field(
+        ",", min_length=1, description="What --tokenizer delimiter splits at; \\t is a tab."
+    )
+    lowercase: bool | None = Field(
+        None, description="Make text lower case. Unset: only under unicode and chinese."
+    )
+    split_sentences: bool = Field(
+        False, description="End a sentence at . ! ? and 。, not only at the end of a row."
+    )
+    stop_words: str | None = Field(None, description="A file of tokens to drop, one a line.")
+    user_dictionary: str | None = Field(
+        None, description="A file of words that --tokenizer chinese keeps whole, one a line."
+    )
+    max_unreadable_share: float = Field(
+        0.001, ge=0, le=1, description="Stop if more of the tokens have invalid bytes."
+    )
+    phrase_passes: int = Field(
+        0, ge=0, le=8, description="Passes that join pairs of tokens, as in new_york."
+    )
+    phrase_score: Literal["npmi", "discounted"] = Field(
+        "npmi", description="Normalized mutual information, or the paper's discounted score."
+    )
+    phrase_threshold: float | None = Field(
+        None, description="Join the pairs that score more. Unset: 0.5 for npmi, 100 for discounted."
+    )
+    phrase_min_count: int = Field(
+        5, ge=1, description="Rarer pairs are never joined. Also the paper's discount."
+    )
+    phrase_connectors: list[str] = Field(
+        [],
+        max_length=MAX_CONNECTORS,
+        description="A word that may stand only inside a phrase, such as 'of'. Repeatable.",
+    )
+
+    @field_validator("tokenizer", mode="wrap")
+    @classmethod
+    def _allow_function(cls, value: Any, check_name: Callable[[Any], str]) -> Any:
+        return value if callable(value) else check_name(value)
+
+    @field_validator("stop_words", "user_dictionary", mode="before")
+    @classmethod
+    def _allow_path(cls, value: Any) -> Any:
+        return _path_as_text(value)
+
+    @model_validator(mode="after")
+    def _check_text(self) -> Self:
+        if self.delimiter != "," and self.tokenizer != "delimiter":
+            raise ValueError(
+                "--delimiter needs --tokenizer delimiter. Between CSV fields, it is --separator."
+            )
+        if self.user_dictionary and self.tokenizer != "chinese":
+            raise ValueError("--user-dictionary needs --tokenizer chinese.")
+        if self.phrase_score == "npmi" and not -1 <= (self.phrase_threshold or 0) < 1:
+            raise ValueError(
+                "NPMI lies between -1 and 1. Set --phrase-threshold in that range, "
+                "or use --phrase-score discounted."
+            )
+        return self

@@ -1,5 +1,7 @@
 """From a DataFrame to a tokenized and counted corpus."""
 
+import logging
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,16 +10,21 @@ from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame
 
 from w2v_spark.core.text.block import TokenBlock
+from w2v_spark.core.text.buffers import strings
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.core.vocabulary import Vocabulary
-from w2v_spark.errors import UserError
+from w2v_spark.stages.account import settle_account
 from w2v_spark.stages.count import count_words
-from w2v_spark.stages.read import text_column
-from w2v_spark.stages.tokenize import Accounted, holds_arrays, tokenize
+from w2v_spark.stages.phrases import join_phrases, learn_pass
+from w2v_spark.stages.read import malformed_rows, plain_read_errors, text_column
+from w2v_spark.stages.session import plain_user_errors
+from w2v_spark.stages.tokenize import Accounted, choose_tokenizer, holds_arrays, tokenize
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,18 +57,43 @@ class Corpus:
 def prepare_corpus(
     frame: DataFrame, settings: "Settings", previous: Previous | None = None
 ) -> Corpus:
+    """Tokenize once, join phrases and count. An update keeps the earlier model's spelling."""
     texts = frame.select(text_column(frame, settings.text_column))
-    tokenizer = Tokenizer("tokens" if holds_arrays(texts) else settings.tokenizer)
-    tokenizer = previous.tokenizer if previous else tokenizer
-    blocks = tokenize(texts, tokenizer).persist(StorageLevel.MEMORY_AND_DISK)
-    known = previous.words if previous else None
-    census = count_words(blocks, settings.min_count, settings.max_vocab, known)
-    names = ("rows", "empty_rows", "tokens", "distinct_words")
-    figures = {name: census.account[name] for name in names}
-    figures["kept_tokens"] = int(census.vocabulary.counts.sum())
-    if len(census.vocabulary) < 2:
-        raise UserError(
-            f"The input has {figures['tokens']:,} tokens, and the highest count is "
-            f"{census.highest_count:,}. Lower --min-count."
-        )
-    return Corpus(census.vocabulary, tokenizer, None, figures, blocks)
+    tokenizer = choose_tokenizer(
+        settings, holds_arrays(texts), previous.tokenizer if previous else None
+    )
+    blocks = tokenize(texts, tokenizer)
+    phrases = previous.phrases if previous else None
+    if phrases:
+        blocks = join_phrases(blocks, phrases)
+    with plain_user_errors(), plain_read_errors(), ExitStack() as on_failure:
+        blocks = _cache(blocks, on_failure)
+        with ExitStack() as superseded:
+            if settings.phrase_passes and not previous:
+                blocks, phrases = _with_phrases(blocks, tokenizer, settings, superseded)
+                blocks = _cache(blocks, on_failure)
+            known = previous.words if previous else None
+            census = count_words(blocks, settings.min_count, settings.max_vocab, known)
+        figures = settle_account(census, tokenizer, settings)
+        on_failure.pop_all()
+    figures["malformed_rows"] = malformed_rows(frame)
+    figures["phrases"] = len(phrases.table) if phrases else 0
+    return Corpus(census.vocabulary, tokenizer, phrases, figures, blocks)
+
+
+def _with_phrases(
+    blocks: "RDD[Accounted]", tokenizer: Tokenizer, settings: "Settings", caches: ExitStack
+) -> tuple["RDD[Accounted]", Phrases]:
+    connectors = strings(sorted(set(map(tokenizer.normalize, settings.phrase_connectors))))
+    tables = []
+    for number in range(1, settings.phrase_passes + 1):
+        found = learn_pass(_cache(blocks, caches), number, connectors, settings)
+        log.info("Phrase pass %d found %s phrases.", number, f"{len(found.table):,}")
+        tables.append(found.table)
+        blocks = join_phrases(blocks, found)
+    return blocks, Phrases(pa.concat_tables(tables))
+
+
+def _cache(blocks: "RDD[Accounted]", until: ExitStack) -> "RDD[Accounted]":
+    until.callback(blocks.unpersist)
+    return blocks.persist(StorageLevel.MEMORY_AND_DISK)

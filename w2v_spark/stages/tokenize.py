@@ -1,18 +1,25 @@
 """From a column of text or of token arrays to blocks of tokens."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pyspark import RDD
 from pyspark.sql import DataFrame, functions
 from pyspark.sql.types import ArrayType
 
+from w2v_spark import storage
+from w2v_spark.core.text import chinese
 from w2v_spark.core.text.batching import bounded_batches
 from w2v_spark.core.text.block import TokenBlock
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
 from w2v_spark.stages.jvm import arrow_batches
+
+if TYPE_CHECKING:
+    from w2v_spark.settings.reading import TextSettings
 
 MAX_ROW_BYTES = 2**29
 
@@ -22,6 +29,31 @@ Accounted = tuple[TokenBlock, Counter[str]]
 
 def holds_arrays(texts: DataFrame) -> bool:
     return isinstance(texts.schema[0].dataType, ArrayType)
+
+
+def choose_tokenizer(
+    settings: "TextSettings", for_arrays: bool, earlier: Tokenizer | None = None
+) -> Tokenizer:
+    """The earlier model's tokenizer if there is one, else the one that the settings describe."""
+    choice: Any = settings.tokenizer
+    function = choice if callable(choice) and not for_arrays else None
+    if earlier:
+        return dataclasses.replace(earlier, function=function)
+    name = "tokens" if for_arrays else "function" if function else choice
+    if name == "chinese":
+        chinese.libraries()
+    entries = _read_list(settings.user_dictionary, "--user-dictionary")
+    return Tokenizer(
+        name,
+        lowercase=settings.lowercase,
+        delimiter=settings.delimiter.replace("\\t", "\t"),
+        split_sentences=settings.split_sentences,
+        stop_words=_read_list(settings.stop_words, "--stop-words"),
+        # jieba's own dictionaries go on with a frequency and a part of speech.
+        user_words=tuple(entry.split()[0] for entry in entries),
+        function=function,
+        function_name=function and getattr(function, "__qualname__", type(function).__name__),
+    )
 
 
 def tokenize(texts: DataFrame, tokenizer: Tokenizer) -> "RDD[Accounted]":
@@ -51,3 +83,14 @@ def _as_bytes(texts: DataFrame) -> "RDD[pa.RecordBatch]":
     )
     column = functions.when(functions.length(column) > MAX_ROW_BYTES, refusal).otherwise(column)
     return arrow_batches(texts.select(column), pa.schema({"text": pa.binary()}))
+
+
+def _read_list(path: str | None, flag: str) -> tuple[str, ...]:
+    if path is None:
+        return ()
+    try:
+        lines = storage.read_bytes(path).decode("utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        problem = storage.redact(f"Cannot read {flag} {path}: {error}")
+        raise UserError(f"{problem}. Give a UTF-8 file with one word a line.") from None
+    return tuple(sorted({line.strip() for line in lines} - {""}))

@@ -1,4 +1,4 @@
-"""Pairs of neighbouring words, each packed in one integer, and how strongly they belong together."""
+"""Pairs of neighbouring words, each packed in one integer, and their scores."""
 
 from dataclasses import dataclass
 
@@ -69,7 +69,7 @@ def npmi(together: Ints, first: Ints, last: Ints, tokens: int) -> Floats:
     """Normalized pointwise mutual information: 0 for independent words, 1 for inseparable ones."""
     surprise = np.log(tokens / together)
     scores: Floats = (np.log(tokens / first) + np.log(tokens / last)) / surprise - 1
-    return scores
+    return scores.clip(-1, 1)
 
 
 def discounted(together: Ints, first: Ints, last: Ints, tokens: int, discount: int) -> Floats:
