@@ -135,7 +135,7 @@ def _survey(
     # A row that is too short only lacks values, and one with empty fields to spare loses nothing.
     spare = [f"spare{i}" for i in range(_SPARE_FIELDS)]
     wide_schema = ", ".join(f"{name} string" for name in fields + spare)
-    dialect = {
+    dialect: dict[str, str] = {
         key: options[key] for key in ("sep", "delimiter", "quote", "escape") if key in options
     }
     wide = sql.from_csv("misfit", wide_schema, dialect)

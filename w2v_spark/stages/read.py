@@ -143,7 +143,7 @@ def _checked_json(frame: DataFrame, settings: "SourceSettings") -> DataFrame:
     if _CORRUPT not in frame.columns:
         return frame
     # Spark refuses a query on the corrupt records alone.
-    counts = map(functions.count, ("*", _CORRUPT, _column(frame, fields[0])))
+    counts = map(functions.count, (functions.lit(1), frame[_CORRUPT], _column(frame, fields[0])))
     rows, malformed, _ = frame.agg(*counts).collect()[0]
     _judge(malformed, rows, settings, "are not valid JSON", "They count as empty", remedy)
     return _noted(frame.drop(_CORRUPT), malformed_rows=malformed)

@@ -52,7 +52,9 @@ class Tokenizer:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Tokenizer":
-        lists = {key: tuple(stored.get(key, ())) for key in ("stop_words", "user_words")}
+        lists: dict[str, Any] = {
+            key: tuple(stored.get(key, ())) for key in ("stop_words", "user_words")
+        }
         return cls(**stored | lists)
 
     def normalize(self, word: str) -> str:
