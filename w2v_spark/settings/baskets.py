@@ -1,21 +1,65 @@
 """How rows become baskets, what is held out, and the defaults that suit baskets."""
 
+import datetime
+import os
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from w2v_spark.settings.base import Options
+from w2v_spark.settings.reading import SourceSettings
 
-BASKET_DEFAULTS: dict[str, Any] = {"unordered": True, "sample": 0, "max_sentence_length": 100_000}
+# Each holds where the user left the key unset. conf/baskets.toml gives the reasons.
+BASKET_DEFAULTS: dict[str, Any] = {
+    "dim": 128,
+    "window": 3,
+    "fixed_window": True,
+    "pair_discount": 0.5,
+    "negative": 7,
+    "noise_exponent": 0.5,
+    "sample": 0.0,
+    "epochs": 40,
+    "max_sentence_length": 100_000,
+}
+
+_CSV_FILES = re.compile(r"(?i)\.[ct]sv(\.\w+)?$")
+_NEEDS = {
+    "item_column": ("basket_column",),
+    "basket_column": ("item_column",),
+    "order_column": ("item_column",),
+    "session_gap": ("item_column",),
+    "time_format": ("time_column", "order_column"),
+    "holdout_after": ("time_column", "order_column"),
+    "name_column": ("item_column", "item_table"),
+    "category_column": ("item_column", "item_table"),
+}
 
 
-class BasketSettings(Options):
+class GroupingSettings(Options):
     baskets: bool = Field(
-        False, description="Each row is a basket: an array of ids, or ids between delimiters."
+        False, description="Each row is a basket: an array of ids, or a line of delimited ids."
     )
-    basket_column: str | None = Field(None, description="The column that names a line's basket.")
-    item_column: str | None = Field(None, description="The column of item ids.")
+    basket_column: str | None = Field(
+        None, description="In order lines: the order, or with --session-gap the user."
+    )
+    item_column: str | None = Field(None, description="In order lines: the item's id.")
+    order_column: str | None = Field(
+        None, description="A position or a time that orders a basket. Unset: baskets are sets."
+    )
+    time_column: str | None = Field(
+        None, description="The time, for sessions and --holdout-after. Unset: --order-column."
+    )
+    time_format: str | None = Field(
+        None,
+        description="A Spark pattern such as 'd/M/yyyy H:mm', or 'milliseconds'. "
+        "Unset: ISO 8601, or seconds since 1970.",
+    )
+    session_gap: float | None = Field(
+        None, gt=0, le=1e9, description="A pause of more than so many minutes starts a new basket."
+    )
+    keep_repeats: bool = Field(False, description="Keep an item that recurs in a basket.")
 
     @property
     def is_baskets(self) -> bool:
@@ -26,4 +70,100 @@ class BasketSettings(Options):
     def _fill_basket_defaults(cls, given: Any) -> Any:
         if not isinstance(given, Mapping) or not (given.get("baskets") or given.get("item_column")):
             return given
-        return {k: v for k, v in BASKET_DEFAULTS.items() if k in cls.model_fields} | dict(given)
+        defaults = BASKET_DEFAULTS | {"unordered": not given.get("order_column")}
+        # This rate suits only the default form. An update chooses a gentler one of its own.
+        form = {"architecture": "skipgram", "objective": "negative", "init_from": None}
+        if all(given.get(key, value) == value for key, value in form.items()):
+            defaults["learning_rate"] = 0.1
+        if not given.get("item_column"):
+            defaults["tokenizer"] = "delimiter"
+            paths = given.get("input") or ""
+            paths = list(map(str, paths if isinstance(paths, list | tuple) else [paths]))
+            # With a basket a line, a CSV file has no header and no columns.
+            if not given.get("text_column") and all(map(_CSV_FILES.search, paths)):
+                defaults["format"] = "text"
+                defaults["delimiter"] = "\t" if ".tsv" in paths[0].lower() else ","
+        return {key: defaults[key] for key in defaults if key in cls.model_fields} | dict(given)
+
+    @model_validator(mode="after")
+    def _check_grouping(self) -> Self:
+        given = {name for name, value in self if value != type(self).model_fields[name].default}
+        for name, needed in _NEEDS.items():
+            if name in given and given.isdisjoint(needed):
+                raise ValueError(f"{_flag(name)} needs {' or '.join(map(_flag, needed))}.")
+        if self.session_gap and not (self.time_column or self.order_column):
+            raise ValueError("--session-gap needs --order-column or --time-column.")
+        if not self.is_baskets and (stray := given & set(BasketSettings.model_fields)):
+            raise ValueError(
+                f"{_flag(min(stray))} is for baskets. "
+                "Give --basket-column and --item-column, or --baskets."
+            )
+        if self.is_baskets:
+            for name in ("lowercase", "phrase_passes"):
+                if getattr(self, name, None):
+                    raise ValueError(f"Item ids stay as they are written. Leave {_flag(name)} out.")
+        return self
+
+
+class BasketSettings(GroupingSettings):
+    item_table: str | None = Field(
+        None, description="A CSV, JSON or Parquet table of ids with their names and categories."
+    )
+    name_column: str | None = Field(
+        None, description="The item's name, in --item-table or else in the order lines."
+    )
+    category_column: str | None = Field(None, description="The item's category, likewise.")
+    popularity: float = Field(
+        0.65,
+        ge=0,
+        le=2,
+        description="How far `recommend` favours best sellers: near 0 is lift, 1 is probability.",
+    )
+    holdout: float = Field(
+        0.0, ge=0, lt=1, description="Score on this share of the baskets, and train on the rest."
+    )
+    holdout_after: str | None = Field(
+        None, description="Score on the baskets from this ISO 8601 time on, and train on the rest."
+    )
+    holdout_k: int = Field(
+        10, ge=1, le=1000, description="The length of the lists that are scored."
+    )
+
+    @property
+    def item_source(self) -> SourceSettings | None:
+        return SourceSettings(input=self.item_table) if self.item_table else None
+
+    @field_validator("item_table", "holdout_after", mode="before")
+    @classmethod
+    def _allow_path_or_date(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, os.PathLike | datetime.date) else value
+
+    @field_validator("holdout_after")
+    @classmethod
+    def _check_time(cls, value: str | None) -> str | None:
+        try:
+            return value and datetime.datetime.fromisoformat(value).isoformat(" ")
+        except ValueError:
+            raise ValueError("Write it as 2011-11-01 or 2011-11-01T09:30") from None
+
+    @model_validator(mode="after")
+    def _check_holdout(self) -> Self:
+        holds_out = self.holdout or self.holdout_after
+        if self.holdout and self.holdout_after:
+            raise ValueError("Give --holdout or --holdout-after, not both.")
+        if holds_out and getattr(self, "objective", None) == "hierarchical":
+            raise ValueError(
+                "Hierarchical softmax has no output vectors to complete a basket with. "
+                "Use --objective negative, or hold nothing out."
+            )
+        return self
+
+
+class BasketSourceSettings(GroupingSettings, SourceSettings):
+    delimiter: str = Field(
+        ",", min_length=1, description="Between the ids in a line of --baskets; \\t is a tab."
+    )
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from w2v_spark.core import baselines
+from w2v_spark.core.ranking import best_keys, pack, quality, unpack
+from w2v_spark.core.sentences import Sentences
+
+ITEMS = 9
+baskets_of = st.lists(st.sets(st.integers(0, ITEMS - 1), min_size=1).map(sorted), min_size=1)
+
+
+@given(baskets_of, baskets_of, st.integers(1, 3), st.sampled_from([3, 1000]))
+def test_cooccurrence_in_shares_equals_the_dense_formula(training, queries, tasks, block):
+    holds = np.array([np.isin(range(ITEMS), basket) for basket in training], float)
+    weights = np.array([1 / (len(b) - 1) if len(b) > 1 else 0 for b in training])
+    together = holds.T @ (holds * weights[:, None])
+    masses = together.diagonal()
+    cosines = together / np.sqrt(np.outer(masses, masses)).clip(1e-9)
+    both = Sentences.from_lists(training), Sentences.from_lists(queries)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(baselines, "BLOCK", block)
+        shares = [
+            baselines.rank_by_cooccurrence(*both, masses, np.arange(task, ITEMS, tasks), 4)
+            for task in range(tasks)
+        ]
+    for query, ids, scores in zip(queries, *unpack(best_keys(np.hstack(shares), 4)), strict=True):
+        expected = cosines[query].sum(axis=0)
+        assert not set(ids) & set(query)
+        assert scores[ids >= 0] == pytest.approx(expected[ids[ids >= 0]])
+        assert scores[ids >= 0] == pytest.approx(np.sort(np.delete(expected, query))[::-1][:4])
+
+
+def test_popularity_skips_what_the_basket_holds():
+    queries = Sentences.from_lists([[1], [0, 1, 2]])
+    ranked = baselines.rank_by_popularity(np.array([5, 9, 7, 5]), queries, 2)
+    assert ranked.tolist() == [[2, 0], [3, -1]]
+
+
+def test_ties_go_to_the_lower_id():
+    keys = pack(np.array([[0.5, -1, 0.0, 0.5]]), np.arange(4))
+    assert unpack(best_keys(keys, 9))[0].tolist() == [[0, 3, 2, -1]]
+
+
+def test_quality_of_a_worked_example():
+    ranked = np.array([[0, 1, 2], [0, 1, 2], [0, 4, -1]])
+    expected = {"hit_rate": 2 / 3, "ndcg": (1 + 0.5) / 3, "coverage": 0.4}
+    assert quality(ranked, np.array([0, 2, 3]), 10) == pytest.approx(expected)

@@ -1,0 +1,35 @@
+"""`recommend` as a job on Spark."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from w2v_spark.cli.bulk import JobSettings, bulk_job
+from w2v_spark.settings.baskets import BasketSourceSettings
+from w2v_spark.stages.bulk import write_table
+from w2v_spark.stages.grouping import with_baskets
+from w2v_spark.stages.read import check_source, filter_rows, read_source
+from w2v_spark.stages.recommend import bought_with, complete_baskets
+
+
+class RecommendSettings(JobSettings, BasketSourceSettings):
+    k: int = Field(10, ge=1, le=10_000)
+    popularity: float | None = Field(None, ge=0, le=2)
+
+
+def recommend_in_bulk(model: str, config: Path | None, flags: dict[str, Any]) -> None:
+    flags = flags | ({"baskets": True} if "input" in flags and "item_column" not in flags else {})
+    settings = (
+        RecommendSettings.from_file(config, **flags) if config else RecommendSettings(**flags)
+    )
+    has_baskets = not settings.model_fields_set.isdisjoint(BasketSourceSettings.model_fields)
+    if has_baskets:
+        check_source(settings)
+    with bulk_job(model, settings, settings.input) as (spark, loaded, output):
+        if has_baskets:
+            baskets = with_baskets(filter_rows(read_source(spark, settings), settings), settings)
+            table = complete_baskets(*baskets, loaded, settings.k, settings.popularity)
+        else:
+            table = bought_with(spark, loaded, settings.k, settings.popularity)
+        write_table(table, output)

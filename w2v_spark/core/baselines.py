@@ -1,0 +1,76 @@
+"""Completing baskets by counting: what embeddings have to beat."""
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.ranking import best_keys, pack
+from w2v_spark.core.sentences import Sentences
+
+# The most scores, or pairs, that are held at once.
+BLOCK = 1 << 22
+
+
+def rank_by_popularity(counts: Ints, queries: Sentences, k: int) -> Ints:
+    """For each query, the `k` most frequent items that it lacks, then -1 if they run out."""
+    order = np.argsort(-counts, kind="stable")
+    ranked = np.full((len(queries), min(k, len(counts))), -1)
+    for row, query in zip(ranked, queries.to_lists(), strict=True):
+        best = np.setdiff1d(order[: k + len(query)], query, assume_unique=True)[:k]
+        row[: len(best)] = best
+    return ranked
+
+
+def basket_weights(baskets: Sentences) -> Floats:
+    """1 / (size - 1), so that an item's pairs in a basket weigh 1 together."""
+    lengths = baskets.lengths
+    return np.where(lengths > 1, 1 / (lengths - 1).clip(1), 0)
+
+
+def rank_by_cooccurrence(
+    baskets: Sentences, queries: Sentences, masses: Floats, candidates: Ints, k: int
+) -> Ints:
+    """The `pack`ed best candidates of each query, by their summed cosine to its items.
+
+    `baskets` must include all that hold a candidate. An item's mass sums its baskets' weights.
+    """
+    asked, rows = np.unique(queries.ids, return_inverse=True)
+    scale = 1 / np.sqrt(np.where(masses > 0, masses, 1))
+    weights, members = basket_weights(baskets), baskets.translate(_places(asked, len(masses)))
+    holders = _holders(baskets.translate(_places(candidates, len(masses))), len(candidates))
+    slots, askers = _places(candidates, len(masses))[queries.ids], queries.sentence_of_token
+
+    best = np.empty((len(queries), 0), np.int64)
+    width = max(1, BLOCK // max(len(queries), len(asked)))
+    for first in range(0, len(candidates), width):
+        offered = candidates[first : first + width]
+        cosines = _pair_weights(holders.between(first, first + width), members, weights, len(asked))
+        cosines *= scale[offered, None] * scale[asked]
+        scores = np.array([np.add.reduceat(row[rows], queries.offsets[:-1]) for row in cosines]).T
+        is_held = (slots >= first) & (slots < first + width)
+        scores[askers[is_held], slots[is_held] - first] = -1
+        best = best_keys(np.hstack([best, pack(scores, offered)]), k)
+    return best
+
+
+def _places(chosen: Ints, size: int) -> Ints:
+    places = np.full(size, -1)
+    places[chosen] = np.arange(len(chosen))
+    return places
+
+
+def _holders(baskets: Sentences, items: int) -> Sentences:
+    """For each item, the baskets that hold it."""
+    numbers = baskets.sentence_of_token[np.argsort(baskets.ids, kind="stable")]
+    return Sentences.from_lengths(numbers, np.bincount(baskets.ids, minlength=items))
+
+
+def _pair_weights(holders: Sentences, members: Sentences, weights: Floats, items: int) -> Floats:
+    """For each row of `holders` and each item, the weight of the baskets that they share."""
+    totals = np.zeros(len(holders) * items)
+    starts, pairs = holders.sentence_of_token * items, members.lengths[holders.ids].cumsum()
+    cuts = np.flatnonzero(np.diff(pairs // BLOCK)) + 1
+    for numbers, start in zip(np.split(holders.ids, cuts), np.split(starts, cuts), strict=True):
+        met = members.take(numbers)
+        cells = start.repeat(met.lengths) + met.ids
+        totals += np.bincount(cells, weights[numbers].repeat(met.lengths), len(totals))
+    return totals.reshape(len(holders), items)

@@ -1,0 +1,38 @@
+"""The best items of each row of scores, and how good such lists are."""
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats, Ints
+
+_LAST_ID = (1 << 32) - 1
+
+
+def pack(scores: Floats, ids: Ints) -> Ints:
+    """Integers that sort by score, then by the lower id. A negative score means "left out"."""
+    keys = scores.astype(np.float32, copy=False).view(np.int32).astype(np.int64)
+    keys <<= 32
+    keys |= _LAST_ID - ids.astype(np.int64)
+    return keys
+
+
+def best_keys(keys: Ints, k: int) -> Ints:
+    """The `k` largest of each row, the largest first."""
+    if keys.shape[1] > k:
+        keys = np.partition(keys, -k, axis=1)[:, -k:]
+    return np.sort(keys, axis=1)[:, ::-1].copy()
+
+
+def unpack(keys: Ints) -> tuple[Ints, Floats]:
+    """The ids, with -1 for those left out, and their scores."""
+    ids = np.where(keys < 0, -1, _LAST_ID - (keys & _LAST_ID))
+    return ids, (keys >> 32).astype(np.int32).view(np.float32)
+
+
+def quality(ranked: Ints, wanted: Ints, catalogue: int) -> dict[str, float]:
+    """Hit rate, NDCG and catalogue coverage of lists that each have one wanted item."""
+    _, places = np.nonzero(ranked == wanted[:, None])
+    return {
+        "hit_rate": len(places) / len(wanted),
+        "ndcg": float((1 / np.log2(places + 2)).sum() / len(wanted)),
+        "coverage": len(np.unique(ranked[ranked >= 0])) / catalogue,
+    }
