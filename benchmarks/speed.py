@@ -2,9 +2,10 @@
 
 from benchmarks.trials import Bench
 
-# The winners of `peer_rates` on English Wikipedia. Time does not depend on the rate.
+# The winners of `peer_rates` on English Wikipedia, and MLlib's default.
+# Time does not depend on the rate.
 BEST_RATES = {"gensim": 0.05, "fasttext": 0.05, "mllib": 0.025}
-TRIED_RATES = {"gensim": (0.025, 0.05, 0.075), "fasttext": (0.05, 0.1), "mllib": (0.025, 0.05)}
+TRIED_RATES = {"gensim": (0.05, 0.075), "fasttext": (0.05, 0.1)}
 OURS = "w2v-spark"
 
 
@@ -41,7 +42,6 @@ def whole_process(bench: Bench):
 
 def peer_rates(bench: Bench):
     for trainer, rates in TRIED_RATES.items():
-        epochs = 3 if trainer == "mllib" else 5
         for rate in rates:
-            _, model = bench.run_peer(trainer, reuse=True, rate=rate, epochs=epochs)
-            yield {"trainer": trainer, "epochs": epochs, "rate": rate} | bench.score(model)
+            _, model = bench.run_peer(trainer, reuse=True, rate=rate, epochs=5)
+            yield {"trainer": trainer, "rate": rate} | bench.score(model)

@@ -1,7 +1,6 @@
 """`neighbors` and `embed`: jobs that apply a model on Spark, and write Parquet."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from w2v_spark.settings.base import Options
 from w2v_spark.settings.reading import SourceSettings
 from w2v_spark.stages.bulk import write_table
 from w2v_spark.stages.embed import embed, log_tally, new_tally
-from w2v_spark.stages.hadoop import hadoop_storage
+from w2v_spark.stages.hadoop import hadoop_storage, surely_local
 from w2v_spark.stages.neighbors import neighbors
 from w2v_spark.stages.read import (
     check_source,
@@ -33,29 +32,33 @@ from w2v_spark.stages.workers import probe_workers
 
 log = logging.getLogger(__name__)
 
-# With either of these, Hadoop's configuration may give a plain path another meaning.
-_CLUSTER_VARIABLES = ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR")
-
 
 class JobSettings(Options):
-    output: str | None = Field(None, description="The folder to write the Parquet table in.")
-    overwrite: bool = Field(False, description="Replace the table in the output folder.")
+    output: str | None = Field(
+        default=None, description="The folder to write the Parquet table in."
+    )
+    overwrite: bool = Field(default=False, description="Replace the table in the output folder.")
     master: str | None = Field(
-        None, description="Spark master URL. Unset: what spark-submit gave, else all local cores."
+        default=None,
+        description="Spark master URL. Unset: what spark-submit gave, else all local cores.",
     )
 
 
 class VectorSettings(Options):
-    matrix: Matrix = Field("input", description="The vectors to use.")
+    matrix: Matrix = Field(default="input", description="The vectors to use.")
 
 
 class NeighborsSettings(VectorSettings, JobSettings):
-    k: int = Field(10, ge=1, le=10_000, description="Neighbours for each word.")
+    k: int = Field(default=10, ge=1, le=10_000, description="Neighbours for each word.")
 
 
 class EmbedSettings(VectorSettings, JobSettings, SourceSettings):
-    pooling: Pooling = Field("mean", description="weighted lets frequent words count for less.")
-    output_column: str = Field("vector", min_length=1, description="The name of the new column.")
+    pooling: Pooling = Field(
+        default="mean", description="weighted lets frequent words count for less."
+    )
+    output_column: str = Field(
+        default="vector", min_length=1, description="The name of the new column."
+    )
 
 
 @with_flags(NeighborsSettings)
@@ -100,10 +103,7 @@ def bulk_job(
         return load(model)
 
     # Local paths are refused before Spark starts. The others need Spark's credentials.
-    needs_spark = any(map(storage.is_remote, (model, output))) or any(
-        map(os.environ.get, _CLUSTER_VARIABLES)
-    )
-    loaded = None if needs_spark else prepare()
+    loaded = prepare() if surely_local(model, output) else None
     with spark_session(settings.master) as spark, hadoop_storage(spark), plain_read_errors():
         loaded = prepare() if loaded is None else loaded
         log.info("Applying %s words of %d numbers", f"{len(loaded):,}", loaded.dim)

@@ -1,13 +1,12 @@
 """The `train` command."""
 
-import os
-
-from w2v_spark import pipeline, storage
+from w2v_spark import pipeline
 from w2v_spark.cli.bar import watching
 from w2v_spark.cli.flags import with_flags
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 from w2v_spark.settings import Settings
+from w2v_spark.stages.hadoop import surely_local
 from w2v_spark.stages.read import check_source, read_source
 from w2v_spark.stages.recovery import check_destination
 from w2v_spark.stages.review import check_references
@@ -30,16 +29,8 @@ def train_command(*, dry_run: bool = False, settings: Settings) -> None:
 
 def train_from_source(settings: Settings, dry_run: bool = False) -> Model | None:
     check_source(settings)
-    # On a cluster, only Spark knows which file system a plain path is on.
-    is_local = "PYSPARK_GATEWAY_PORT" not in os.environ and "HADOOP_CONF_DIR" not in os.environ
-    places = [
-        settings.output,
-        settings.init_from,
-        settings.previous,
-        *settings.evaluate,
-        *settings.min_scores,
-    ]
-    if is_local and not any(place and storage.is_remote(place) for place in places):
+    models = (settings.output, settings.init_from, settings.previous)
+    if surely_local(*models, *settings.evaluate, *settings.min_scores):
         check_references(settings)
         check_destination(settings)
     with (

@@ -14,6 +14,8 @@ MIB = 1 << 20
 # A Python process with its libraries loaded, and its working arrays.
 DRIVER_BASE, WORKER_BASE = 250 * MIB, 300 * MIB
 BYTES_A_WORD = 200
+# A worker keeps the broadcast of a model up to this size, beside its replica.
+SMALL_MODEL_BYTES = 128 * MIB
 BYTES_A_BLOCK_TOKEN = 50
 
 
@@ -39,7 +41,7 @@ class Footprint:
             sent_in_round=model,
             returned_in_round=int(plan.partitions * model * _touched_share(plan, form, counts)),
             driver=DRIVER_BASE + 2 * model + tables,
-            worker=WORKER_BASE + replica + tables + block,
+            worker=WORKER_BASE + replica + min(model, SMALL_MODEL_BYTES) + tables + block,
         )
 
 
@@ -58,4 +60,6 @@ def _touched_share(plan: Plan, form: Form, counts: Ints) -> float:
 
 
 def readable(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+    if size >= 1e9:
+        return f"{size / 1e9:,.1f} GB"
+    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

@@ -50,8 +50,8 @@ def _plain(name: str, value: Any) -> Any:
         return {redact(key): _plain(key, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(name, item) for item in value]
-    if isinstance(value, str | os.PathLike):
-        return redact(os.fspath(value))
+    if isinstance(value, str):
+        return redact(value)
     return (
         getattr(value, "__qualname__", type(value).__name__)
         if callable(value)

@@ -1,11 +1,12 @@
 """What every group of settings shares: strictness, job files and readable refusals."""
 
 import difflib
+import os
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from w2v_spark.errors import UserError
 
@@ -20,6 +21,13 @@ class Options(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             raise UserError("\n".join(map(self._explain, error.errors()))) from None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _spell_out(cls, value: Any, info: ValidationInfo) -> Any:
+        """A `Path` stands for its text, and one value for a list of it."""
+        takes_list = get_origin(cls.model_fields[str(info.field_name)].annotation) is list
+        return _as_text([value] if takes_list and not isinstance(value, list | tuple) else value)
 
     @classmethod
     def from_file(cls, path: str | Path, **overrides: Any) -> Self:
@@ -43,3 +51,11 @@ class Options(BaseModel):
             return f"There is no setting '{name}'. {remedy}"
         reason = problem["msg"].removeprefix("Value error, ")
         return f"--{name.replace('_', '-')} cannot be {problem['input']!r}. {reason}."
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_as_text(key): item for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_text, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,44 +1,41 @@
 """Where the corpus is, and how its text becomes tokens."""
 
-import os
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from w2v_spark.core.text.pairs import MAX_CONNECTORS
 from w2v_spark.settings.base import Options
 
 
-def _path_as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _listed(value: Any) -> list[Any]:
-    """One value stands for a list of it."""
-    return list(map(_path_as_text, value if isinstance(value, list | tuple) else [value]))
-
-
-Strings = Annotated[list[str], BeforeValidator(_listed)]
-
-
 class SourceSettings(Options):
-    input: Strings = Field([], description="A file, a folder or a glob. Repeatable.")
-    table: str | None = Field(None, description="A table of Spark's catalog, in place of --input.")
+    input: list[str] = Field(default=[], description="A file, a folder or a glob. Repeatable.")
+    table: str | None = Field(
+        default=None, description="A table of Spark's catalog, in place of --input."
+    )
     format: Literal["text", "parquet", "csv", "jsonl"] | None = Field(
-        None, description="Unset: follows from the files' extension."
+        default=None, description="Unset: follows from the files' extension."
     )
-    text_column: str | None = Field(None, description="The column of strings or of token arrays.")
-    where: str | None = Field(None, description="Use only the rows that meet this SQL condition.")
+    text_column: str | None = Field(
+        default=None, description="The column of strings or of token arrays."
+    )
+    where: str | None = Field(
+        default=None, description="Use only the rows that meet this SQL condition."
+    )
     separator: str | None = Field(
-        None, min_length=1, description="Between CSV fields. Unset: a comma, or a tab in .tsv."
+        default=None,
+        min_length=1,
+        description="Between CSV fields. Unset: a comma, or a tab in .tsv.",
     )
-    encoding: str | None = Field(None, description="Of text, CSV or JSON files. Unset: UTF-8.")
+    encoding: str | None = Field(
+        default=None, description="Of text, CSV or JSON files. Unset: UTF-8."
+    )
     reader_options: dict[str, str] = Field(
-        {}, description="Options for Spark's reader, as in --reader-options.header false."
+        default={}, description="Options for Spark's reader, as in --reader-options.header false."
     )
     max_malformed_share: float = Field(
-        0.05, ge=0, le=1, description="Stop if more of the CSV or JSON rows are malformed."
+        default=0.05, ge=0, le=1, description="Stop if more of the CSV or JSON rows are malformed."
     )
 
     @field_validator("reader_options", mode="before")
@@ -49,40 +46,45 @@ class SourceSettings(Options):
 
 class TextSettings(Options):
     tokenizer: Literal["unicode", "whitespace", "delimiter", "chinese"] = Field(
-        "unicode",
+        default="unicode",
         description="Runs of letters and digits; split at spaces; split at --delimiter; or "
         "Chinese words. From Python, also a function.",
     )
     delimiter: str = Field(
-        ",", min_length=1, description="What --tokenizer delimiter splits at; \\t is a tab."
+        default=",", min_length=1, description="What --tokenizer delimiter splits at; \\t is a tab."
     )
     lowercase: bool | None = Field(
-        None, description="Make text lower case. Unset: only under unicode and chinese."
+        default=None, description="Make text lower case. Unset: only under unicode and chinese."
     )
     split_sentences: bool = Field(
-        False, description="End a sentence at . ! ? and 。, not only at the end of a row."
+        default=False, description="End a sentence at . ! ? and 。, not only at the end of a row."
     )
-    stop_words: str | None = Field(None, description="A file of tokens to drop, one a line.")
+    stop_words: str | None = Field(
+        default=None, description="A file of tokens to drop, one a line."
+    )
     user_dictionary: str | None = Field(
-        None, description="A file of words that --tokenizer chinese keeps whole, one a line."
+        default=None,
+        description="A file of words that --tokenizer chinese keeps whole, one a line.",
     )
     max_unreadable_share: float = Field(
-        0.001, ge=0, le=1, description="Stop if more of the tokens have invalid bytes."
+        default=0.001, ge=0, le=1, description="Stop if more of the tokens have invalid bytes."
     )
     phrase_passes: int = Field(
-        0, ge=0, le=8, description="Passes that join pairs of tokens, as in new_york."
+        default=0, ge=0, le=8, description="Passes that join pairs of tokens, as in new_york."
     )
     phrase_score: Literal["npmi", "discounted"] = Field(
-        "npmi", description="Normalized mutual information, or the paper's discounted score."
+        default="npmi",
+        description="Normalized mutual information, or the paper's discounted score.",
     )
     phrase_threshold: float | None = Field(
-        None, description="Join the pairs that score more. Unset: 0.5 for npmi, 100 for discounted."
+        default=None,
+        description="Join the pairs that score more. Unset: 0.5 for npmi, 100 for discounted.",
     )
     phrase_min_count: int = Field(
-        5, ge=1, description="Rarer pairs are never joined. Also the paper's discount."
+        default=5, ge=1, description="Rarer pairs are never joined. Also the paper's discount."
     )
     phrase_connectors: list[str] = Field(
-        [],
+        default=[],
         max_length=MAX_CONNECTORS,
         description="A word that may stand only inside a phrase, such as 'of'. Repeatable.",
     )
@@ -91,11 +93,6 @@ class TextSettings(Options):
     @classmethod
     def _allow_function(cls, value: Any, check_name: Callable[[Any], str]) -> Any:
         return value if callable(value) else check_name(value)
-
-    @field_validator("stop_words", "user_dictionary", mode="before")
-    @classmethod
-    def _allow_path(cls, value: Any) -> Any:
-        return _path_as_text(value)
 
     @model_validator(mode="after")
     def _check_text(self) -> Self:

@@ -1,18 +1,12 @@
 """Where a run's model goes, what the run does about earlier ones, and what it must reach."""
 
-import os
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from w2v_spark.settings.base import Options
 
-
-def _as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-Location = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Location = Annotated[str, Field(min_length=1)]
 
 
 class RunSettings(Options):

@@ -1,7 +1,6 @@
 """The files that the input names, and their format."""
 
 import glob
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from w2v_spark import storage
 from w2v_spark.errors import UserError
-from w2v_spark.stages.hadoop import hadoop_storage, spark_path
+from w2v_spark.stages.hadoop import hadoop_storage, spark_path, surely_local
 
 _COMPRESSED = re.compile(r"\.(gz|bz2|deflate|snappy|lz4|zst)$")
 _FORMATS = {
@@ -36,9 +35,7 @@ class Listing:
 
 def check_local(path: str, format: str | None) -> None:
     """Refuse a missing path, or a file in another format, if it is surely on this machine."""
-    elsewhere = ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME")
-    maybe_on_cluster = not path.startswith("file:") and any(map(os.environ.get, elsewhere))
-    if storage.is_remote(path) or maybe_on_cluster:
+    if not surely_local(path):
         return
     local = Path(storage.resolve(path))
     if local.is_file():

@@ -1,5 +1,6 @@
 """Storage through Spark's Hadoop file systems, so that its connectors and credentials apply."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,11 +14,22 @@ from pyspark.sql import SparkSession
 
 from w2v_spark import storage
 
+_CLUSTER_VARIABLES = ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME")
+
 
 def hadoop_storage(spark: SparkSession) -> AbstractContextManager[None]:
     """Within the block, a path means to `storage` what it means to Spark."""
     hadoop = _Hadoop(spark)
     return storage.using(hadoop, plain_paths=not hadoop.default_is_local())
+
+
+def surely_local(*paths: str | None) -> bool:
+    """Whether all can be checked before Spark starts, whose settings may move a plain path."""
+    may_move = any(map(os.environ.get, _CLUSTER_VARIABLES))
+    return all(
+        path.startswith("file:") or not (may_move or storage.is_remote(path))
+        for path in filter(None, paths)
+    )
 
 
 def spark_path(uri: str) -> str:

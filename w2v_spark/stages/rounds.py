@@ -10,6 +10,7 @@ from pyspark import RDD, Broadcast
 
 from w2v_spark.core.arrays import Floats
 from w2v_spark.core.deltas import Delta, DeltaSum
+from w2v_spark.core.footprint import SMALL_MODEL_BYTES
 from w2v_spark.core.kernels import Loss
 from w2v_spark.core.merge import merge_by_curvature, merge_by_mean
 from w2v_spark.core.parameters import BLOCK_BYTES, Parameters
@@ -74,10 +75,11 @@ def _train_replicas(
     chunks: "list[Broadcast[list[tuple[slice, Floats]]]]",
 ) -> "RDD[tuple[int, Contribution]]":
     plan, shape = state.plan, state.parameters.matrix.shape
+    # A large model is read twice rather than kept, so that a worker holds one copy of it.
+    is_small = state.parameters.matrix.nbytes <= SMALL_MODEL_BYTES
 
     def parameters_before() -> Iterator[tuple[slice, Floats]]:
-        # Read twice rather than kept, so that a worker holds one copy of the model.
-        return chain.from_iterable(map(read_uncached, chunks))
+        return chain.from_iterable(c.value if is_small else read_uncached(c) for c in chunks)
 
     def train(shard: int, blocks: Iterable[Block]) -> Iterator[tuple[int, Contribution]]:
         replica = Replica.blank(*shape)

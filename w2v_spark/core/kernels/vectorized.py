@@ -18,7 +18,7 @@ TILE = 16
 TILES_IN_BATCH = 24
 # A batch's gradients all come from the same parameters. A row whose rates add up to more than
 # this would overshoot, so its step is scaled down to it.
-MAX_ACTIVITY = 2.0
+MAX_ACTIVITY = 4.0
 
 
 class Tiles(NamedTuple):
@@ -46,8 +46,8 @@ def train(
     random = np.random.default_rng(seed)
     starts = random.permutation(np.arange(0, len(windows.reach), TILE))
     sentence_of_token = windows.sentences.sentence_of_token
-    # Short texts get smaller batches, so that they still take many steps.
-    batch = int(np.clip(len(starts) // 32, 1, TILES_IN_BATCH))
+    # Short texts and small vocabularies get smaller batches, so that a row takes many steps.
+    batch = int(np.clip(min(len(starts) // 32, task.words // 16), 1, TILES_IN_BATCH))
     loss = Loss()
     with np.errstate(all="ignore"):  # Divergence is reported after the round.
         for done in range(0, len(starts), batch):

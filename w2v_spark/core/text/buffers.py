@@ -36,6 +36,14 @@ def places_in(values: pa.Array, distinct: pa.Array) -> Ints:
     return np.where(to_numpy(places.is_valid()), to_numpy(places), -1)
 
 
+def ids_among(known: pa.Array, distinct: pa.Array) -> Ints:
+    """The place of each distinct word among the known ones, or -1."""
+    # Arrow hashes the value set on each call, so make that the block's words, which are fewer.
+    ids = np.full(len(distinct) + 1, -1, np.int32)
+    ids[places_in(known, distinct)] = np.arange(len(known))
+    return ids[:-1]
+
+
 def from_bytes(data: Any, offsets: Ints) -> pa.Array:
     """Large strings over these bytes, which are not checked to be UTF-8."""
     buffers = [None, pa.py_buffer(offsets.astype(np.int64)), pa.py_buffer(data)]

@@ -12,6 +12,7 @@ import numpy as np
 
 from w2v_spark.errors import UserError
 
+LIBRARIES = ("opencc", "rjieba")
 _HAN_RANGES = (0x3400, 0xA000, 0xF900, 0xFB00, 0x20000, 0x40000)
 # As frequent as a common word, so that a user's word beats the ways to split it.
 _USER_WORD_FREQUENCY = 100_000
@@ -35,7 +36,7 @@ def libraries() -> tuple[Any, Any]:
     except ImportError:
         raise UserError(
             "The chinese tokenizer needs its extra, on the driver and on every executor: "
-            "pip install 'w2v-spark[chinese]'."
+            "in a clone, pip install '.[chinese]'."
         ) from None
     return rjieba, opencc
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from w2v_spark.core.arrays import Floats, Hashes, Ints
 from w2v_spark.core.text.block import TokenBlock
-from w2v_spark.core.text.buffers import places_in
+from w2v_spark.core.text.buffers import ids_among
 
 # A key is the first word's id, two connectors (each its id plus one, or 0) and the last word's id.
 _WORD_BITS, _CONNECTOR_BITS = 24, 8
@@ -42,7 +42,7 @@ class Lexicon:
     def pairs_in(self, block: TokenBlock) -> tuple[Hashes, Ints, Ints]:
         """Each pair's key, and the positions of its first and last tokens. None spans sentences."""
         sentences = block.sentences
-        ids = _ids_among(self.words, block.words).take(sentences.ids)
+        ids = ids_among(self.words, block.words).take(sentences.ids)
         opens_sentence = np.zeros(len(ids) + 1, np.bool_)
         opens_sentence[sentences.offsets] = True
         if not len(self.connectors):
@@ -50,19 +50,13 @@ class Lexicon:
             ends, none = starts + 1, np.array(-1)
             return pack(ids[starts], none, none, ids[ends]), starts, ends
 
-        connectors = _ids_among(self.connectors, block.words).take(sentences.ids)
+        connectors = ids_among(self.connectors, block.words).take(sentences.ids)
         places = np.flatnonzero(connectors < 0)
         sentence, known = np.cumsum(opens_sentence)[places], ids[places] >= 0
         paired = known[:-1] & known[1:] & (np.diff(sentence) == 0) & (np.diff(places) <= 3)
         starts, ends = places[:-1][paired], places[1:][paired]
         one, two = connectors[starts + 1], connectors[np.minimum(starts + 2, ends)]
         return pack(ids[starts], one, two, ids[ends]), starts, ends
-
-
-def _ids_among(known: pa.Array, words: pa.Array) -> Ints:
-    ids = np.full(len(words) + 1, -1, np.int32)
-    ids[places_in(known, words)] = np.arange(len(known))
-    return ids[:-1]
 
 
 def npmi(together: Ints, first: Ints, last: Ints, tokens: int) -> Floats:
