@@ -44,3 +44,9 @@ def test_credentials_are_not_recorded():
     recorded = json.dumps(Settings(input=uri, output=uri, min_scores={uri: 0.5}).recorded())
     assert "hunter2" not in recorded
     assert "bucket/path" in recorded
+
+
+def test_an_update_of_baskets_takes_the_old_shape_over_the_basket_defaults():
+    settings = Settings(baskets=True, window=9).continuing(7, {"objective": "hierarchical"})
+    assert (settings.dim, settings.objective, settings.window) == (7, "hierarchical", 9)
+    assert settings.unordered

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pyspark.sql import DataFrame
 
 from w2v_spark.core.state import State
+from w2v_spark.core.text.chinese import LIBRARIES
 from w2v_spark.model import Model, load
 from w2v_spark.progress import log_round
 from w2v_spark.settings import Settings
@@ -14,13 +15,13 @@ from w2v_spark.stages.baskets import prepare_baskets
 from w2v_spark.stages.corpus import prepare_corpus
 from w2v_spark.stages.encode import encode
 from w2v_spark.stages.hadoop import hadoop_storage
-from w2v_spark.stages.plan import announce, choose_kernel, form_of, make_plan
+from w2v_spark.stages.plan import announce, check_kernel, form_of, make_plan
 from w2v_spark.stages.read import filter_rows
 from w2v_spark.stages.recovery import Recovery
 from w2v_spark.stages.review import Review
 from w2v_spark.stages.rounds import run_round
 from w2v_spark.stages.session import context_of, plain_user_errors
-from w2v_spark.stages.start import Start, carried_over, inherit
+from w2v_spark.stages.start import Start, carried_over
 from w2v_spark.stages.workers import probe_workers
 
 
@@ -41,11 +42,12 @@ def run(
     context = context_of(frame)
     with plain_user_errors(), hadoop_storage(frame.sparkSession), ExitStack() as cleanup:
         base = load(settings.init_from) if settings.init_from else None
-        settings = inherit(settings, base)
+        if base:
+            settings = settings.continuing(base.dim, base.manifest.get("settings", {}))
         recovery, review = Recovery(settings, base), Review(settings, base)
         cleanup.enter_context(recovery.forgetting_dead_ends())
-        workers = probe_workers(context)
-        kernel = choose_kernel(settings, workers)
+        workers = probe_workers(context, LIBRARIES if settings.tokenizer == "chinese" else ())
+        check_kernel(settings.kernel, workers)
 
         frame, reading = filter_rows(frame, settings), settings
         if baskets := prepare_baskets(frame, settings) if settings.is_baskets else None:
@@ -55,9 +57,8 @@ def run(
         cleanup.callback(corpus.release)
 
         start = Start.of(corpus.vocabulary, base, settings)
-        plan = recovery.stored_plan(corpus.vocabulary) or make_plan(
-            settings, start, kernel, workers
-        )
+        stored = recovery.stored_plan(corpus.vocabulary)
+        plan = stored or make_plan(settings, start, workers)
         announce(plan, settings, start.vocabulary.counts, workers, context)
         review.check_vocabulary(len(start.vocabulary))
         if dry_run:

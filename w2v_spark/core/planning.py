@@ -7,7 +7,7 @@ from w2v_spark.core.task import Form
 
 # Fewer tokens than this in a run do not repay another replica's traffic.
 TOKENS_FOR_A_REPLICA = 8_000_000
-LEAST_WARMUP, WARMUP_A_DOUBLING, MOST_WARMUP = 2_000_000, 1_500_000, 50_000_000
+LEAST_WARMUP, WARMUP_A_DOUBLING, MOST_WARMUP = 2_500_000, 1_500_000, 50_000_000
 # A replica merges, and the run can be checkpointed, at least this often.
 MOST_TOKENS_IN_A_TASK = 100_000_000
 LEARNING_RATES = {("skipgram", "hierarchical"): 0.025, ("cbow", "negative"): 0.08}
@@ -28,7 +28,7 @@ def choose_rounds(tokens: int, epochs: int, partitions: int, form: Form) -> int:
     if partitions == 1:
         rounds = min(epochs, 5)
     elif tokens < 5_000_000:
-        rounds = 24
+        rounds = 32
     else:
         rounds = round(
             min(24, 4 + 4 * math.log2(partitions)) * (1.25 if form.architecture == "cbow" else 1)

@@ -1,13 +1,14 @@
 """Every option once, with its type, default, range and help. Flags and TOML keys derive from it."""
 
-import os
 import re
+from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import model_validator
 from pydantic_core import to_jsonable_python
 
-from w2v_spark.settings.baskets import BasketSettings
+from w2v_spark.errors import UserError
+from w2v_spark.settings.baskets import BASKET_DEFAULTS, BasketSettings
 from w2v_spark.settings.reading import SourceSettings, TextSettings
 from w2v_spark.settings.runs import GateSettings, RunSettings
 from w2v_spark.settings.training import ExecutionSettings, ModelSettings, TrainingSettings
@@ -37,6 +38,21 @@ class Settings(
         if self.min_hit_rate is not None and not (self.holdout or self.holdout_after):
             raise ValueError("--min-hit-rate needs held-out baskets. Give --holdout 0.1.")
         return self
+
+    def continuing(self, dim: int, earlier: Mapping[str, Any]) -> Self:
+        """These settings in the shape of an earlier model, which an update cannot change."""
+        shape = {"dim": dim} | {
+            k: earlier[k] for k in ("architecture", "objective") if k in earlier
+        }
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        filled_in = BASKET_DEFAULTS if self.is_baskets else {}
+        for name, value in shape.items():
+            if given.get(name, value) not in (value, filled_in.get(name)):
+                raise UserError(
+                    f"The model of --init-from has --{name} {value}, not {given[name]}. "
+                    f"Leave --{name} out, or train afresh."
+                )
+        return type(self)(**given | shape)
 
     def recorded(self) -> dict[str, Any]:
         """The settings for a manifest or a log: plain JSON, with no credentials."""

@@ -28,9 +28,12 @@ def form_of(settings: "Settings") -> Form:
     return Form(**{field.name: getattr(settings, field.name) for field in dataclasses.fields(Form)})
 
 
-def choose_kernel(settings: "Settings", workers: Workers) -> str:
-    if settings.kernel == "numba" and not workers.have_numba:
+def check_kernel(kernel: str, workers: Workers) -> None:
+    if kernel == "numba" and not workers.have_numba:
         raise UserError("The executors cannot import Numba. Install it, or use --kernel numpy.")
+
+
+def _choose_kernel(settings: "Settings", workers: Workers) -> str:
     if settings.kernel != "auto":
         return settings.kernel
     if settings.objective == "softmax":
@@ -40,7 +43,7 @@ def choose_kernel(settings: "Settings", workers: Workers) -> str:
     return "numba" if workers.have_numba else "numpy"
 
 
-def make_plan(settings: "Settings", start: Start, kernel: str, workers: Workers) -> Plan:
+def make_plan(settings: "Settings", start: Start, workers: Workers) -> Plan:
     form, tokens = form_of(settings), int(start.corpus_counts.sum())
     run_tokens = tokens * settings.epochs
     partitions = settings.partitions or planning.choose_partitions(run_tokens, workers.slots)
@@ -63,7 +66,7 @@ def make_plan(settings: "Settings", start: Start, kernel: str, workers: Workers)
         warmup_tokens=warmup,
         learning_rate=settings.learning_rate or rate,
         seed=settings.seed,
-        kernel=kernel,
+        kernel=_choose_kernel(settings, workers),
         merge=settings.merge,
         threads=settings.threads,
     )
@@ -73,6 +76,7 @@ def announce(
     plan: Plan, settings: "Settings", counts: Ints, workers: Workers, context: SparkContext
 ) -> None:
     """Log the plan, and refuse it if it cannot fit."""
+    check_kernel(plan.kernel, workers)
     need = Footprint.of(plan, form_of(settings), counts, settings.dim)
     warmup = f", after a warm-up of {plan.warmup_tokens:,} tokens" if plan.warmup_tokens else ""
     for line in (

@@ -13,7 +13,6 @@ from w2v_spark.core.huffman import grow_tree, huffman_tree
 from w2v_spark.core.parameters import Parameters
 from w2v_spark.core.task import Form, Task
 from w2v_spark.core.vocabulary import Vocabulary
-from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 from w2v_spark.stages.corpus import Previous
 
@@ -74,22 +73,6 @@ class Start:
 
 def carried_over(base: Model | None) -> Previous | None:
     return Previous(_words(base), base.tokenizer, base.phrases) if base else None
-
-
-def inherit(settings: "Settings", base: Model | None) -> "Settings":
-    """The settings with the earlier model's shape, which an update cannot change."""
-    if base is None:
-        return settings
-    recorded = base.manifest.get("settings", {}) | {"dim": base.dim}
-    shape = {key: recorded[key] for key in ("dim", "architecture", "objective") if key in recorded}
-    for name, value in shape.items():
-        if name in settings.model_fields_set and getattr(settings, name) != value:
-            raise UserError(
-                f"The model of --init-from has --{name} {value}, not {getattr(settings, name)}. "
-                f"Leave --{name} out, or train afresh."
-            )
-    given = {name: getattr(settings, name) for name in settings.model_fields_set}
-    return type(settings)(**given | shape)
 
 
 def _combine(base: Model, corpus: Vocabulary, limit: int | None) -> Vocabulary:
