@@ -15,9 +15,10 @@ from w2v_spark.model import Model, load
 from w2v_spark.model.model import Matrix, Pooling
 from w2v_spark.model.tables import check_table_output
 from w2v_spark.settings.base import Options
-from w2v_spark.settings.reading import SourceSettings
+from w2v_spark.settings.baskets import BasketSourceSettings
 from w2v_spark.stages.bulk import write_table
 from w2v_spark.stages.embed import embed, log_tally, new_tally
+from w2v_spark.stages.grouping import with_baskets
 from w2v_spark.stages.hadoop import hadoop_storage, surely_local
 from w2v_spark.stages.neighbors import neighbors
 from w2v_spark.stages.read import (
@@ -52,7 +53,7 @@ class NeighborsSettings(VectorSettings, JobSettings):
     k: int = Field(default=10, ge=1, le=10_000, description="Neighbours for each word.")
 
 
-class EmbedSettings(VectorSettings, JobSettings, SourceSettings):
+class EmbedSettings(VectorSettings, JobSettings, BasketSourceSettings):
     pooling: Pooling = Field(
         default="mean", description="weighted lets frequent words count for less."
     )
@@ -82,8 +83,11 @@ def embed_command(model: str, /, *, settings: EmbedSettings) -> None:
     check_source(settings)
     with bulk_job(model, settings, settings.input) as (spark, loaded, output):
         frame = filter_rows(read_source(spark, settings), settings)
-        text, tally = text_column(frame, settings.text_column), new_tally(spark)
-        chosen = loaded.with_matrix(settings.matrix)
+        if settings.is_baskets:
+            frame, text = with_baskets(frame, settings)
+        else:
+            text = text_column(frame, settings.text_column)
+        chosen, tally = loaded.with_matrix(settings.matrix), new_tally(spark)
         table = embed(frame, text, chosen, settings.pooling, settings.output_column, tally)
         write_table(table, output)
         log_tally(tally.value)

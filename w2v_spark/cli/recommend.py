@@ -9,7 +9,6 @@ from w2v_spark.cli.queries import _described, _print_matches
 from w2v_spark.cli.results import AsJson, print_json
 from w2v_spark.errors import UserError
 from w2v_spark.model import load
-from w2v_spark.model.recommend import complete
 
 _BULK = Parameter(group=Group("In bulk, on Spark"), negative=(), show_default=False)
 Text = Annotated[str | None, _BULK]
@@ -65,7 +64,7 @@ def recommend_command(
     if not items:
         raise UserError("Name the basket's items, or give --output DIR for a whole table.")
     loaded = load(model)
-    matches = _described(loaded, complete(loaded, items, 10 if k is None else k, popularity))
+    matches = _described(loaded, loaded.recommend(items, 10 if k is None else k, popularity))
     if json:
         print_json({"query": [loaded.describe(item)["word"] for item in items], "matches": matches})
     else:

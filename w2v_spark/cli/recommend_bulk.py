@@ -19,7 +19,8 @@ class RecommendSettings(JobSettings, BasketSourceSettings):
 
 
 def recommend_in_bulk(model: str, config: Path | None, flags: dict[str, Any]) -> None:
-    flags = flags | ({"baskets": True} if "input" in flags and "item_column" not in flags else {})
+    if flags.keys() & {"input", "table"}:
+        flags = flags | {"baskets": True}
     settings = (
         RecommendSettings.from_file(config, **flags) if config else RecommendSettings(**flags)
     )

@@ -39,7 +39,7 @@ def rank_by_cooccurrence(
     holders = _holders(baskets.translate(_places(candidates, len(masses))), len(candidates))
     slots, askers = _places(candidates, len(masses))[queries.ids], queries.sentence_of_token
 
-    best = np.empty((len(queries), 0), np.int64)
+    best: Ints = np.empty((len(queries), 0), np.int64)
     width = max(1, BLOCK // max(len(queries), len(asked)))
     for first in range(0, len(candidates), width):
         offered = candidates[first : first + width]

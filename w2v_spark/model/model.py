@@ -126,6 +126,14 @@ class Model:
         ids, best = top_k(np.ones((1, 1), np.float32), scores, _checked_k(k), exclude)
         return self._matches(ids[0], best[0])
 
+    def recommend(
+        self, basket: str | Iterable[str], k: int = 10, popularity: float | None = None
+    ) -> list[Match]:
+        """What is bought with these items. A higher `popularity`, 0 to 2, favours best sellers."""
+        from w2v_spark.model.recommend import complete
+
+        return complete(self, basket, k, popularity)
+
     def odd_one_out(self, words: Sequence[str]) -> str:
         """The word that is farthest from the group's mean."""
         if isinstance(words, str) or len(words) < 3:

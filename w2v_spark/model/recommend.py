@@ -95,8 +95,8 @@ _LATEST: WeakKeyDictionary[Model, tuple[float | None, Recommender]] = WeakKeyDic
 def complete(
     model: Model, basket: str | Iterable[str], k: int = 10, popularity: float | None = None
 ) -> list[Match]:
-    items = [basket] if isinstance(basket, str) else basket
-    rows = [model._lookup.require(str(item)) for item in items]
+    items = map(str, [basket] if isinstance(basket, str) else basket)
+    rows = [model._lookup.require(item if item in model else item.strip()) for item in items]
     if not rows:
         raise UserError("The basket is empty. Name at least one item.")
     latest = _LATEST.get(model)

@@ -53,7 +53,7 @@ class GroupingSettings(Options):
     )
     time_format: str | None = Field(
         None,
-        description="A Spark pattern such as 'd/M/yyyy H:mm', or 'milliseconds'. "
+        description="A Spark pattern such as 'd/M/yyyy H:mm', or seconds, milliseconds or excel. "
         "Unset: ISO 8601, or seconds since 1970.",
     )
     session_gap: float | None = Field(
@@ -75,6 +75,8 @@ class GroupingSettings(Options):
         form = {"architecture": "skipgram", "objective": "negative", "init_from": None}
         if all(given.get(key, value) == value for key, value in form.items()):
             defaults["learning_rate"] = 0.1
+        if given.get("init_from"):
+            del defaults["dim"]
         if not given.get("item_column"):
             defaults["tokenizer"] = "delimiter"
             paths = given.get("input") or ""
@@ -93,7 +95,9 @@ class GroupingSettings(Options):
                 raise ValueError(f"{_flag(name)} needs {' or '.join(map(_flag, needed))}.")
         if self.session_gap and not (self.time_column or self.order_column):
             raise ValueError("--session-gap needs --order-column or --time-column.")
-        if not self.is_baskets and (stray := given & set(BasketSettings.model_fields)):
+        own = BasketSettings if isinstance(self, BasketSettings) else BasketSourceSettings
+        stray = given & set(own.model_fields) - set(SourceSettings.model_fields)
+        if stray and not self.is_baskets:
             raise ValueError(
                 f"{_flag(min(stray))} is for baskets. "
                 "Give --basket-column and --item-column, or --baskets."
@@ -131,7 +135,8 @@ class BasketSettings(GroupingSettings):
 
     @property
     def item_source(self) -> SourceSettings | None:
-        return SourceSettings(input=self.item_table) if self.item_table else None
+        source: dict[str, Any] = {"input": self.item_table}
+        return SourceSettings(**source) if self.item_table else None
 
     @field_validator("item_table", "holdout_after", mode="before")
     @classmethod

@@ -60,7 +60,7 @@ def prepare_baskets(frame: DataFrame, settings: "Settings") -> Baskets:
     grouped = group(frame, settings)
     size = sql.size(sql.array_distinct("items"))
     keyed = grouped.baskets.withColumn("key", _key(settings)).where(size > 0)
-    marked = keyed.select("key", "items", (size > 1).alias("useful"), _held(settings))
+    marked = keyed.select("key", "items", "tied", (size > 1).alias("useful"), _held(settings))
     # Spark does not merge the small partitions of a plan that it caches, and each costs a task.
     slots = frame.sparkSession.sparkContext.defaultParallelism
     parts = max(slots, grouped.figures["order_lines"] // _PARTITION_LINES)
@@ -72,6 +72,7 @@ def prepare_baskets(frame: DataFrame, settings: "Settings") -> Baskets:
             sql.count_if(~useful).alias("single_item_baskets"),
             sql.count_if(useful & ~held).alias("training_baskets"),
             sql.count_if(useful & held).alias("held_out_baskets"),
+            sql.count_if(useful & cached["tied"]).alias("tied_baskets"),
             sql.max(sql.size("items")).alias("largest_basket"),
         ).collect()[0]
         figures = grouped.figures | counts.asDict() | {"malformed_rows": malformed_rows(frame)}
@@ -118,4 +119,9 @@ def _report(figures: dict[str, int], settings: "Settings") -> None:
         flag = "--holdout" if settings.holdout else "--holdout-after"
         if not figures["training_baskets"] or not figures["held_out_baskets"]:
             raise UserError(f"{account}. Choose a {flag} that leaves baskets on both sides.")
+    if 2 * figures["tied_baskets"] > figures["training_baskets"] + figures["held_out_baskets"]:
+        log.warning(
+            "In most baskets, all lines have the same --order-column, so their order is arbitrary. "
+            "Leave it out, or give it as --time-column."
+        )
     log.info("%s; the largest has %s items", account, shown["largest_basket"])

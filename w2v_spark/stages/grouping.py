@@ -27,7 +27,7 @@ _DROPPED = {
 
 @dataclass(frozen=True, eq=False)
 class Grouped:
-    """`baskets` has `items`, `time` (seconds, or null) and, from order lines, `basket`."""
+    """`baskets` has `items`, `time` (seconds), `tied` (in order) and, from lines, `basket`."""
 
     baskets: DataFrame
     figures: dict[str, int]
@@ -61,7 +61,7 @@ def with_baskets(frame: DataFrame, settings: "BasketSourceSettings") -> tuple[Da
 
 
 def id_column(frame: DataFrame, name: str, flag: str) -> Column:
-    """The ids as text, exactly as written; null for a blank."""
+    """The ids as written, less the spaces around them; null for a blank."""
     column = find_column(frame, name, flag)
     kind = frame.select(column).schema[0].dataType
     if isinstance(kind, ArrayType | MapType | StructType):
@@ -69,7 +69,7 @@ def id_column(frame: DataFrame, name: str, flag: str) -> Column:
             f"{flag} takes one value a row, and '{name}' holds {kind.simpleString():.80}. "
             "For a column of arrays, give --baskets --text-column NAME."
         )
-    text = column.cast("string")
+    text = _trimmed(column.cast("string"))
     if isinstance(kind, FractionalType):
         # One null makes pandas store whole numbers as floats, and Java writes those as 1.0E7.
         is_whole = (column % 1 == 0) & (sql.abs(column) < 1e18)
@@ -109,6 +109,7 @@ def _group_lines(frame: DataFrame, settings: "Settings | BasketSourceSettings") 
     baskets = lines.groupBy(*keys).agg(
         (items if settings.keep_repeats else sql.array_distinct(items)).alias("items"),
         sql.min("time").alias("time"),
+        (sql.min("order") == sql.max("order")).alias("tied"),
     )
     return Grouped(baskets.drop("session"), figures)
 
@@ -130,7 +131,8 @@ def _split_rows(frame: DataFrame, settings: "Settings | BasketSourceSettings") -
     )
     items = _tidy(rows["items"], settings)
     items = sql.sort_array(items) if getattr(settings, "unordered", False) else items
-    return Grouped(rows.where(~rows["untimed"]).select(items.alias("items"), "time"), figures)
+    baskets = rows.where(~rows["untimed"]).select(items.alias("items"), "time")
+    return Grouped(baskets.withColumn("tied", sql.lit(False)), figures)
 
 
 def _listed_items(frame: DataFrame, settings: "Settings | BasketSourceSettings") -> Column:
@@ -151,7 +153,7 @@ def _split_line(line: Column, delimiter: str) -> Column:
     fields = sql.regexp_extract_all(sql.concat(sql.lit(delimiter), line), sql.lit(field), 1)
 
     def unquoted(text: Column) -> Column:
-        text = sql.btrim(text, sql.lit(" \t\u00a0"))
+        text = _trimmed(text)
         inner = sql.regexp_replace(sql.regexp_replace(text, r'^"|"\z', ""), '""', '"')
         return sql.when(text.rlike(r'(?s)^".*"\z'), sql.trim(inner)).otherwise(text)
 
@@ -161,6 +163,10 @@ def _split_line(line: Column, delimiter: str) -> Column:
 def _tidy(items: Column, settings: "Settings | BasketSourceSettings") -> Column:
     items = sql.filter(items, _is_filled)
     return items if settings.keep_repeats else sql.array_distinct(items)
+
+
+def _trimmed(text: Column) -> Column:
+    return sql.btrim(text, sql.lit(" \t\r\u00a0"))
 
 
 def _is_filled(text: Column) -> Column:

@@ -39,7 +39,7 @@ def find_descriptions(lines: DataFrame, settings: "Settings") -> DataFrame | Non
                 f"--category-column to one of {', '.join(map(repr, table.columns[:50]))}."
             )
     described = [
-        sql.trim(id_column(table, name, f"--{role}-column")).alias(role)
+        id_column(table, name, f"--{role}-column").alias(role)
         for role, name in columns.items()
         if name
     ]

@@ -15,7 +15,12 @@ _NUMBER = r"^[-+]?\d{1,24}(\.\d*)?([eE][-+]?1?\d)?$"
 _EXACT = "decimal(38,9)"
 # More seconds than this lie after the year 5000, so they are some other unit.
 _MOST_SECONDS = 10**11
-_REMEDY = "Give its --time-format, such as 'd/M/yyyy H:mm' or 'milliseconds', or correct the data."
+# A spreadsheet writes the times from 1995 to 2064 as these many days.
+_SPREADSHEET_DAYS = 34_700, 60_000
+_REMEDY = (
+    "Correct the data, or give its --time-format: "
+    "a pattern such as 'd/M/yyyy H:mm', or seconds, milliseconds or excel."
+)
 
 
 def as_seconds(frame: DataFrame, column: Column, pattern: str | None, is_time: bool) -> Column:
@@ -26,12 +31,14 @@ def as_seconds(frame: DataFrame, column: Column, pattern: str | None, is_time: b
     text = functions.trim(column.cast("string"))
     number = functions.when(text.rlike(_NUMBER), text).cast("double")
     number = functions.when(functions.abs(number) < 1e24, text.cast(_EXACT))
-    if pattern == "milliseconds":
-        return (number / 1000).cast(_EXACT)
+    units = {"seconds": number, "milliseconds": number / 1000, "excel": (number - 25569) * 86400}
+    if pattern in units:
+        return units[pattern].cast(_EXACT)
     if pattern:
         return seconds_of(functions.try_to_timestamp(text, functions.lit(pattern)))
     if is_time:
-        number = functions.when(functions.abs(number) < _MOST_SECONDS, number)
+        may_be_days = number.between(*_SPREADSHEET_DAYS) & (number % 1 != 0)
+        number = functions.when((functions.abs(number) < _MOST_SECONDS) & ~may_be_days, number)
     # Spark would take "now" for a time, and put today's date before "09:30".
     dated = functions.when(text.rlike(r"^\d{4}-\d"), text)
     return functions.coalesce(number, seconds_of(functions.try_to_timestamp(dated)))

@@ -1,0 +1,81 @@
+import dataclasses
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.errors import UserError
+from w2v_spark.model import Model, recommend
+
+INPUTS, OUTPUTS = np.random.default_rng(0).normal(0, 0.5, (2, 12, 4)).astype(np.float32)
+MODEL = Model(
+    words=[f"00{n}A" for n in range(12)],
+    counts=4 ** np.arange(12)[::-1],
+    vectors=INPUTS,
+    output_vectors=OUTPUTS,
+    manifest={"settings": {"noise_exponent": 0.5}},
+)
+
+
+@given(st.lists(st.lists(st.integers(0, 11)), max_size=6), st.sampled_from([2, 256]))
+def test_scores_are_the_mean_of_each_items_softmax(baskets, voters):
+    unit = INPUTS / np.linalg.norm(INPUTS, axis=1, keepdims=True)
+    votes = np.exp(1.5 * (INPUTS @ OUTPUTS.T + 0.15 * np.log(MODEL.counts)) + 2 * unit @ unit.T)
+    np.fill_diagonal(votes, 0)
+    votes /= votes.sum(axis=1, keepdims=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(recommend, "_BLOCK_VOTERS", voters)
+        ranked = recommend.Recommender.of(MODEL).rank(Sentences.from_lists(baskets), 20)
+    for basket, ids, scores in zip(baskets, *ranked, strict=True):
+        found = ids[ids >= 0]
+        assert set(found) == (set(range(12)) - set(basket) if basket else set())
+        if basket:
+            expected = votes[list(set(basket))].mean(axis=0)[found]
+            assert scores[ids >= 0] == pytest.approx(expected, rel=1e-4)
+            assert (np.diff(scores[ids >= 0]) <= 0).all()
+
+
+def test_popularity_moves_the_list_from_rare_items_to_best_sellers():
+    low, high = (MODEL.recommend("005A", 1, popularity)[0].word for popularity in (0, 2))
+    assert MODEL.describe(low)["count"] < MODEL.describe("005A")["count"]
+    assert high in MODEL.words[:2]
+
+
+def test_a_model_without_output_vectors_is_refused():
+    with pytest.raises(UserError, match="output vectors"):
+        dataclasses.replace(MODEL, output_vectors=None).recommend("001A")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["001A", "nope"], "'nope' is not in"),
+        (["001A", "-k", "0"], "k cannot be 0"),
+        (["001A", "--popularity", "nan"], "--popularity cannot be"),
+        (["001A", "--output", "x"], "--output does not go with"),
+        (["--output", "x", "--wher", "a"], "Did you mean 'where'"),
+        ([], "Name the basket's items"),
+    ],
+)
+def test_a_bad_query_is_named(tmp_path, run_cli, arguments, message):
+    MODEL.save(tmp_path / "model")
+    status, _, error = run_cli("recommend", tmp_path / "model", *arguments)
+    assert status == 2
+    assert message in error
+
+
+def test_one_basket_needs_no_heavy_library(tmp_path):
+    MODEL.save(tmp_path / "model")
+    script = (
+        "import sys; from w2v_spark.cli import main; main(sys.argv[1:]);"
+        "assert not {'pyspark', 'numba', 'pydantic'} & set(sys.modules)"
+    )
+    arguments = ["recommend", tmp_path / "model", "001A", "002A", "--json"]
+    answer = json.loads(subprocess.check_output([sys.executable, "-c", script, *arguments]))
+    expected = [match.word for match in MODEL.recommend(["001A", "002A"])]
+    assert [match["word"] for match in answer["matches"]] == expected

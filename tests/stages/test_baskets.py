@@ -1,0 +1,176 @@
+import random
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import w2v_spark
+from w2v_spark.errors import UserError
+from w2v_spark.settings import Settings
+from w2v_spark.stages.baskets import prepare_baskets
+from w2v_spark.stages.grouping import group
+from w2v_spark.stages.read import read_source
+
+LINES = {"basket_column": "b", "item_column": "i"}
+
+
+def table(spark, *rows):
+    """Literal rows, which need no Python worker."""
+    values = ", ".join(str(row).replace("None", "null") for row in rows)
+    return spark.sql(f"select * from values {values} as lines({', '.join('bit'[: len(rows[0])])})")
+
+
+def grouped(frame, **settings):
+    found = group(frame, Settings(**settings))
+    return sorted(row["items"] for row in found.baskets.collect()), found.figures
+
+
+def test_ids_stay_as_written_and_gaps_are_counted(spark):
+    rows = [(1, "7"), (1, "007"), (1, " 007 "), (1, "Whole milk"), (1, None), (None, "x"), (2, "y")]
+    baskets = prepare_baskets(table(spark, *rows, (2, " ")), Settings(**LINES))
+    assert [row[0] for row in baskets.frame.collect()] == [["007", "7", "Whole milk"]]
+    expected = {"null_basket_ids": 1, "null_item_ids": 2, "single_item_baskets": 1}
+    assert expected.items() <= baskets._figures.items()
+    baskets.release()
+
+
+def test_positions_written_as_text_sort_as_numbers(spark):
+    frame = table(spark, (1, "a", "10"), (1, "b", "9"), (1, "b", "11"), (1, "c", None))
+    baskets, figures = grouped(frame, **LINES, order_column="t", keep_repeats=True)
+    assert (baskets, figures["null_times"]) == ([["b", "a", "b"]], 1)
+
+
+def test_an_order_that_is_the_same_for_all_lines_gets_a_warning(spark, caplog):
+    frame = table(spark, (1, "a", "2024-01-02"), (1, "b", "2024-01-02"))
+    prepare_baskets(frame, Settings(**LINES, order_column="t")).release()
+    assert "--time-column" in caplog.text
+
+
+def test_a_long_pause_starts_a_session(spark):
+    clicks = {"d": "9:00", "c": "9:30", "b": "10:01", "a": "10:02"}
+    frame = table(spark, *((1, page, f"2/1/2024 {time}") for page, time in clicks.items()))
+    timing = {"order_column": "t", "session_gap": 30, "time_format": "d/M/yyyy H:mm"}
+    assert grouped(frame, **LINES, **timing)[0] == [["b", "a"], ["d", "c"]]
+
+
+@pytest.mark.parametrize(
+    ("value", "pattern", "message"),
+    [
+        ("01/02/2024", None, "'01/02/2024'"),
+        ("45365.375", None, "'45365.375'"),
+        ("1700000000000", None, "'1700000000000'"),
+        ("1/2/2024 9:00", "dd/MM/yyyy", "'1/2/2024 9:00'"),
+        ("2024", "jj", "--time-format"),
+    ],
+)
+def test_a_bad_time_is_shown(spark, value, pattern, message):
+    frame = table(spark, (1, "a", value), (1, "b", value))
+    with pytest.raises(UserError, match=message):
+        grouped(frame, **LINES, order_column="t", session_gap=1, time_format=pattern)
+
+
+@pytest.mark.parametrize(
+    ("unit", "value"), [("excel", "45365.375"), ("milliseconds", "1710406800000")]
+)
+def test_other_units_of_time(spark, unit, value):
+    settings = Settings(**LINES, time_column="t", time_format=unit)
+    assert group(table(spark, (1, "a", value)), settings).baskets.first()["time"] == 1710406800
+
+
+def test_a_basket_a_line_as_a_spreadsheet_saves_it(spark, tmp_path):
+    file = tmp_path / "baskets.csv"
+    file.write_bytes('\ufeff007,Whole milk,,\r\n"b, ""c""", a ,a\r\n,x,y\r\n'.encode())
+    settings = {"baskets": True, "input": file}
+    baskets, _ = grouped(read_source(spark, Settings(**settings)), **settings)
+    assert baskets == [["007", "Whole milk"], ["a", 'b, "c"'], ["x", "y"]]
+
+
+def test_equal_baskets_fall_on_both_sides_of_the_holdout(spark):
+    frame = spark.range(400).selectExpr("array(1, 2) as items")
+    baskets = prepare_baskets(frame, Settings(baskets=True, holdout=0.25))
+    assert 270 < baskets.frame.count() < 330
+    baskets.release()
+
+
+def test_a_holdout_that_takes_everything_is_refused(spark):
+    frame = table(spark, (1, "a", "2024-01-02"), (1, "b", "2024-01-02"))
+    with pytest.raises(UserError, match=r"1 held out\. Choose a --holdout-after"):
+        prepare_baskets(frame, Settings(**LINES, time_column="t", holdout_after="2024-01-01"))
+
+
+def test_defaults_are_those_of_the_job_file_and_yield_to_the_user():
+    shown = Settings.from_file(Path(__file__).parents[2] / "conf" / "baskets.toml")
+    own = ("basket_column", "item_column", "name_column", "where", "holdout")
+    assert dict(Settings(**{key: getattr(shown, key) for key in own})) == dict(shown)
+    chosen = Settings(**LINES, order_column="t", dim=8)
+    assert (chosen.dim, chosen.unordered, Settings().unordered) == (8, False, False)
+    assert not Settings(**LINES, init_from="model").model_fields_set & {"dim", "learning_rate"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"item_column": "i"},
+        {"holdout": 0.1},
+        LINES | {"session_gap": 5},
+        LINES | {"lowercase": True},
+        LINES | {"time_column": "t", "holdout_after": "1/2/2024"},
+        LINES | {"holdout": 0.1, "objective": "hierarchical"},
+    ],
+)
+def test_settings_that_cannot_work_are_refused(settings):
+    with pytest.raises(UserError, match="--"):
+        Settings(**settings)
+
+
+@pytest.fixture(scope="module")
+def shop(spark, tmp_path_factory):
+    """In each of 15 aisles, a basket has one of two printers, its ink and its paper."""
+    folder, draw = tmp_path_factory.mktemp("shop"), random.Random(0)
+    lines = ["b,i"]
+    for basket in range(1500):
+        aisle = draw.randrange(15)
+        lines += [f"{basket},0{aisle}{kind}" for kind in (draw.choice("AB"), "Ink", "Paper")]
+    (folder / "lines.csv").write_text("\n".join(lines))
+    (folder / "items.csv").write_text("id,Name\n01Ink,Black ink\n01Ink,Black ink\n01Ink,?\nx,y")
+    places = {"input": folder / "lines.csv", "item_table": folder / "items.csv"}
+    settings = Settings(
+        **LINES, **places, output=folder / "model", holdout=0.2, holdout_k=2, rounds=1
+    )
+    w2v_spark.train(read_source(spark, settings), settings)
+    return folder
+
+
+def test_substitutes_are_similar_and_complements_are_recommended(shop):
+    model = w2v_spark.load(shop / "model")
+    assert model.most_similar("01A", k=1)[0].word == "01B"
+    assert {match.word for match in model.recommend("01A", 2)} == {"01Ink", "01Paper"}
+    assert model.items.to_pylist() == [{"word": "01Ink", "name": "Black ink"}]
+
+
+def test_the_holdout_is_scored_beside_the_baselines_and_never_trains(shop):
+    model = w2v_spark.load(shop / "model")
+    ours, popular, counted = model.manifest["baskets"]
+    assert ours["method"] == "model"
+    assert min(ours["hit_rate"], counted["hit_rate"]) > 0.95 > 0.2 > popular["hit_rate"]
+    assert model.counts.sum() == 3 * (1500 - ours["queries"])
+
+
+def test_bulk_answers_equal_single_ones_and_name_unknown_items(shop, run_cli, tmp_path):
+    model = w2v_spark.load(shop / "model")
+    (tmp_path / "carts.csv").write_text("b,i\n1,01A\n1,01Paper\n1,new\n2,other\n")
+    flags = ["--input", tmp_path / "carts.csv", "--basket-column", "b", "--item-column", "i"]
+    assert run_cli("recommend", shop / "model", *flags, "-k", 1, "--output", tmp_path / "a")[0] == 0
+    known, unknown = pq.read_table(tmp_path / "a").sort_by("b").to_pylist()
+    assert (known["recommended_name"], known["unknown_items"]) == ("Black ink", ["new"])
+    assert known["score"] == pytest.approx(model.recommend(["01A", "01Paper"])[0].score, rel=1e-4)
+    assert (unknown["recommended"], unknown["unknown_items"]) == (None, ["other"])
+
+    assert run_cli("embed", shop / "model", *flags, "--output", tmp_path / "c")[0] == 0
+    known, unknown = pq.read_table(tmp_path / "c").sort_by("b")["vector"].to_pylist()
+    assert (known, unknown) == (pytest.approx(model.embed(["01A", "01Paper"]), abs=1e-6), None)
+
+    flags = ["-k", 1, "--popularity", 1, "--output", tmp_path / "b"]
+    assert run_cli("recommend", shop / "model", *flags)[0] == 0
+    best = {row["word"]: row["recommended"] for row in pq.read_table(tmp_path / "b").to_pylist()}
+    assert best == {word: model.recommend(word, 1, 1)[0].word for word in model.words}
