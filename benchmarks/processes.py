@@ -18,7 +18,7 @@ def measure_process(command, log: Path, environment=None) -> dict:
             list(map(str, command)), stdout=file, stderr=file, env=environment
         )
         while process.poll() is None:
-            with suppress(psutil.Error, OSError, TypeError):
+            with suppress(psutil.Error):
                 _sample(psutil.Process(process.pid), peaks)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.5)
@@ -30,14 +30,15 @@ def measure_process(command, log: Path, environment=None) -> dict:
 def _sample(root: psutil.Process, peaks: dict) -> None:
     total = 0
     for process in [root, *root.children(recursive=True)]:
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        now, peak = (
-            int(re.search(rf"{name}:\s+(\d+)", status)[1]) * 1024 / 1e6
-            for name in ("VmRSS", "VmHWM")
-        )
-        command = " ".join(process.cmdline())
-        kind = "worker_mb" if "pyspark.daemon" in command else "driver_mb"
-        kind = "jvm_mb" if process.name() == "java" else kind
+        try:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            kind = "worker_mb" if "pyspark.daemon" in process.cmdline() else "driver_mb"
+            kind = "jvm_mb" if process.name() == "java" else kind
+        except (psutil.Error, OSError):
+            continue
+        # A process that has ended, and not been waited for, lists neither.
+        sizes = dict(re.findall(r"(VmRSS|VmHWM):\s+(\d+)", status))
+        now, peak = (int(sizes.get(name, 0)) * 1024 / 1e6 for name in ("VmRSS", "VmHWM"))
         peaks[kind] = max(peaks[kind], peak)
         total += now
     peaks["tree_mb"] = max(peaks["tree_mb"], total)

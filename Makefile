@@ -1,0 +1,55 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Every Spark server of a test or a benchmark stays on loopback.
+test test-spark-3.5 test-integration bench: export SPARK_LOCAL_IP = 127.0.0.1
+
+.PHONY: demo test lint test-spark-3.5 test-integration bench bundle
+
+demo: .venv/has-package
+	@$(BIN)/w2v-spark demo
+	@echo "(after: source $(BIN)/activate)"
+
+test: .venv/has-test
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-spark-3.5: .venv-spark-3.5/ready
+	.venv-spark-3.5/bin/pytest -m spark $(ARGS)
+
+test-integration: .venv/has-test .venv-airflow/ready
+	$(BIN)/pytest tests/integration $(ARGS)
+
+bench: .venv/has-bench
+	$(if $(CORPUS),,$(error Name a corpus: make bench CORPUS=FOLDER))
+	$(BIN)/python -m benchmarks "$(CORPUS)" $(ARGS)
+
+bundle: .venv/has-package
+	$(BIN)/python tools/bundle.py $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("w2v-spark needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-package: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+.venv-spark-3.5/ready: pyproject.toml | .venv/has-test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --editable '.[test]' 'pyspark==3.5.*'
+	@touch $@
+
+# Airflow's Spark provider installs pyspark-client, which would overwrite pyspark.
+.venv-airflow/ready: | .venv/has-test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) 'apache-airflow>=3.1,<4' apache-airflow-providers-apache-spark
+	@touch $@
