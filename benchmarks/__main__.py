@@ -5,16 +5,18 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import kernels, partitions, plots, scale, speed
+from benchmarks import kernels, partitions, phrases, plots, queries, scale, speed
 from benchmarks.trials import Bench
 
 SECTIONS = {
     "speed": speed.whole_process,
     "kernels": kernels.one_core,
+    "scale": scale.growth,
+    "phrases": phrases.one_pass,
+    "queries": queries.commands,
     "partitions": partitions.whole_corpus,
     "baselines": partitions.baselines,
     "tenth": partitions.one_tenth,
-    "scale": scale.growth,
     "rates": speed.peer_rates,
 }
 FORMATS = {"analogy": ".1f", "men": ".3f", "ratio": ".1f", "rate": "g", "seconds": ".1f"}
