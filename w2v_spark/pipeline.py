@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pyspark.sql import DataFrame
 
 from w2v_spark.core.state import State
-from w2v_spark.core.text.chinese import LIBRARIES
+from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.model import Model, load
 from w2v_spark.progress import log_round
 from w2v_spark.settings import Settings
@@ -46,7 +46,9 @@ def run(
             settings = settings.continuing(base.dim, base.manifest.get("settings", {}))
         recovery, review = Recovery(settings, base), Review(settings, base)
         cleanup.enter_context(recovery.forgetting_dead_ends())
-        workers = probe_workers(context, LIBRARIES if settings.tokenizer == "chinese" else ())
+        workers = probe_workers(
+            context, libraries_for(base.tokenizer.name if base else settings.tokenizer)
+        )
         check_kernel(settings.kernel, workers)
 
         frame, reading = filter_rows(frame, settings), settings

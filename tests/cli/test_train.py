@@ -93,6 +93,7 @@ def test_the_demo_shows_a_bar_on_a_terminal_and_neighbours_that_make_sense():
         (["--negative", "0"], "--negative"),
         (["--input", "no-such-folder"], "no-such-folder"),
         (["--init-from", "no-such-model"], "no-such-model"),
+        (["--stop-words", "no-such-list"], "--stop-words no-such-list"),
         (["--master", "sc://127.0.0.1:1"], "Spark Connect"),
     ],
 )

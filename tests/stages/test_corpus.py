@@ -1,9 +1,11 @@
+import pickle
 import random
 from collections import Counter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyspark import RDD
 
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.errors import UserError
@@ -43,6 +45,22 @@ def test_max_vocab_breaks_ties_by_word_and_the_account_is_exact(prepare):
     assert list(counts_of(corpus)) == ["top", *words[:99]]
     expected = {"rows": 302, "empty_rows": 2, "tokens": 600, "kept_tokens": 399}
     assert corpus.figures.items() >= (expected | {"distinct_words": 301}).items()
+
+
+def test_millions_of_words_seen_once_never_reach_the_driver(spark, monkeypatch):
+    sizes, collect = [], RDD.collect
+
+    def measured(rdd):
+        rows = collect(rdd)
+        sizes.append(len(pickle.dumps(rows)))
+        return rows
+
+    monkeypatch.setattr(RDD, "collect", measured)
+    frame = spark.range(0, 2_000_000, 1, 2).selectExpr("concat('a b once', id) as text")
+    corpus = prepare_corpus(frame, Settings())
+    corpus.release()
+    assert (list(counts_of(corpus)), corpus.figures["distinct_words"]) == (["a", "b"], 2_000_002)
+    assert 0 < sum(sizes) < 10_000
 
 
 def test_one_long_line_is_cut_into_bounded_blocks_and_loses_nothing(prepare):

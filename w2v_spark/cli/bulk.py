@@ -10,6 +10,7 @@ from pyspark.sql import SparkSession
 
 from w2v_spark import storage
 from w2v_spark.cli.flags import with_flags
+from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
 from w2v_spark.model.model import Matrix, Pooling
@@ -111,6 +112,7 @@ def bulk_job(
     with spark_session(settings.master) as spark, hadoop_storage(spark), plain_read_errors():
         loaded = prepare() if loaded is None else loaded
         log.info("Applying %s words of %d numbers", f"{len(loaded):,}", loaded.dim)
-        probe_workers(spark.sparkContext)
+        needs = libraries_for(loaded.tokenizer.name) if inputs else ()
+        probe_workers(spark.sparkContext, needs, trains=False)
         yield spark, loaded, output
     log.info("Wrote %s in %.0f s", storage.redact(output), time.monotonic() - started)

@@ -4,9 +4,17 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from w2v_spark.cli.results import AsJson, Repeated, print_columns, print_json, printable
+from w2v_spark.cli.results import (
+    AsJson,
+    Repeated,
+    described,
+    print_columns,
+    print_json,
+    print_matches,
+    printable,
+)
 from w2v_spark.errors import UserError
-from w2v_spark.model import Match, Model, load
+from w2v_spark.model import load
 from w2v_spark.model.model import AnalogyMethod, Matrix
 from w2v_spark.storage import redact
 
@@ -35,7 +43,7 @@ def similar_command(
     if not words:
         raise UserError("Name at least one word: w2v-spark similar MODEL WORD...")
     loaded = load(model).with_matrix(matrix)
-    answers = [_described(loaded, loaded.most_similar([word, *plus], minus, k)) for word in words]
+    answers = [described(loaded, loaded.most_similar([word, *plus], minus, k)) for word in words]
     queries = [loaded.describe(word) for word in words]
     if json:
         pairs = zip(queries, answers, strict=True)
@@ -45,7 +53,7 @@ def similar_command(
         name = [f"({query['name']})"] if query.get("name") else []
         terms = [f"+ {word}" for word in plus] + [f"- {word}" for word in minus]
         print(printable(" ".join([query["word"], *name, *terms])))
-        _print_matches(matches)
+        print_matches(matches)
 
 
 def analogy_command(
@@ -71,12 +79,12 @@ def analogy_command(
         matrix: The vectors to compare.
     """
     loaded = load(model).with_matrix(matrix)
-    matches = _described(loaded, loaded.analogy(a, b, c, k, method))
+    matches = described(loaded, loaded.analogy(a, b, c, k, method))
     if json:
         print_json({"query": [loaded.describe(w)["word"] for w in (a, b, c)], "matches": matches})
         return
     print(printable(f"{a} is to {b} as {c} is to"))
-    _print_matches(matches)
+    print_matches(matches)
 
 
 def evaluate_command(
@@ -122,15 +130,3 @@ def _score_cells(kind: str, result: dict[str, Any]) -> list[str]:
     score = format(result["score"], style) if result["answered"] else "-"
     answered = f"{result['answered']:,} of {result['total']:,}"
     return [measure, score, answered, f"{result['coverage']:.1%}"]
-
-
-def _described(model: Model, matches: list[Match]) -> list[dict[str, Any]]:
-    return [model.describe(word) | {"score": round(score, 6)} for word, score in matches]
-
-
-def _print_matches(matches: list[dict[str, Any]]) -> None:
-    rows = [
-        [f"{match['score']:.3f}", *(match[key] for key in match if key not in ("score", "count"))]
-        for match in matches
-    ]
-    print_columns(rows, indent="  ")

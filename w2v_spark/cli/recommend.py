@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
-from w2v_spark.cli.queries import _described, _print_matches
-from w2v_spark.cli.results import AsJson, print_json
+from w2v_spark.cli.results import AsJson, described, print_json, print_matches
 from w2v_spark.errors import UserError
 from w2v_spark.model import load
 
@@ -64,8 +63,8 @@ def recommend_command(
     if not items:
         raise UserError("Name the basket's items, or give --output DIR for a whole table.")
     loaded = load(model)
-    matches = _described(loaded, loaded.recommend(items, 10 if k is None else k, popularity))
+    matches = described(loaded, loaded.recommend(items, 10 if k is None else k, popularity))
     if json:
         print_json({"query": [loaded.describe(item)["word"] for item in items], "matches": matches})
     else:
-        _print_matches(matches)
+        print_matches(matches)

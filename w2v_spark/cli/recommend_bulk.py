@@ -14,8 +14,8 @@ from w2v_spark.stages.recommend import bought_with, complete_baskets
 
 
 class RecommendSettings(JobSettings, BasketSourceSettings):
-    k: int = Field(10, ge=1, le=10_000)
-    popularity: float | None = Field(None, ge=0, le=2)
+    k: int = Field(default=10, ge=1, le=10_000)
+    popularity: float | None = Field(default=None, ge=0, le=2)
 
 
 def recommend_in_bulk(model: str, config: Path | None, flags: dict[str, Any]) -> None:

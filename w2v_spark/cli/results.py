@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from w2v_spark.model import Match, Model
+
 AsJson = Annotated[bool, Parameter(help="Print JSON.", negative=(), show_default=False)]
 Repeated = Annotated[tuple[str, ...], Parameter(negative_iterable=(), show_default=False)]
 Overwrite = Annotated[
@@ -28,6 +30,18 @@ def print_columns(rows: Sequence[Sequence[object]], indent: str = "") -> None:
             cell + " " * (room - _width(cell)) for cell, room in zip(row, widths, strict=True)
         )
         print(indent + "  ".join(padded).rstrip())
+
+
+def described(model: Model, matches: list[Match]) -> list[dict[str, Any]]:
+    return [model.describe(word) | {"score": round(score, 6)} for word, score in matches]
+
+
+def print_matches(matches: list[dict[str, Any]]) -> None:
+    rows = [
+        [f"{match['score']:.3f}", *(match[key] for key in match if key not in ("score", "count"))]
+        for match in matches
+    ]
+    print_columns(rows, indent="  ")
 
 
 def printable(value: object) -> str:

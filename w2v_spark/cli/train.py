@@ -11,6 +11,7 @@ from w2v_spark.stages.read import check_source, read_source
 from w2v_spark.stages.recovery import check_destination
 from w2v_spark.stages.review import check_references
 from w2v_spark.stages.session import spark_session
+from w2v_spark.stages.tokenize import choose_tokenizer
 
 
 @with_flags(Settings)
@@ -33,6 +34,8 @@ def train_from_source(settings: Settings, dry_run: bool = False) -> Model | None
     if surely_local(*models, *settings.evaluate, *settings.min_scores):
         check_references(settings)
         check_destination(settings)
+    if surely_local(settings.stop_words, settings.user_dictionary):
+        choose_tokenizer(settings, for_arrays=False)
     with (
         watching() as watch,
         spark_session(settings.master, cores_in_task=settings.threads) as spark,

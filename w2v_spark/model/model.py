@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
 from w2v_spark.model.lookup import Lookup
 from w2v_spark.model.pooling import frequency_weights, mean_vectors
+from w2v_spark.model.recommend import Recommender
 from w2v_spark.model.search import top_k, unit_rows
 
 Matrix = Literal["input", "output", "sum"]
@@ -130,9 +132,15 @@ class Model:
         self, basket: str | Iterable[str], k: int = 10, popularity: float | None = None
     ) -> list[Match]:
         """What is bought with these items. A higher `popularity`, 0 to 2, favours best sellers."""
-        from w2v_spark.model.recommend import complete
-
-        return complete(self, basket, k, popularity)
+        items = map(str, [basket] if isinstance(basket, str) else basket)
+        rows = [self._lookup.require(item if item in self else item.strip()) for item in items]
+        if not rows:
+            raise UserError("The basket is empty. Name at least one item.")
+        recommender = self._latest_recommender.get(popularity) or Recommender.of(self, popularity)
+        self._latest_recommender.clear()
+        self._latest_recommender[popularity] = recommender
+        ids, scores = recommender.rank(Sentences.from_lists([rows]), _checked_k(k))
+        return self._matches(ids[0], scores[0])
 
     def odd_one_out(self, words: Sequence[str]) -> str:
         """The word that is farthest from the group's mean."""
@@ -175,6 +183,11 @@ class Model:
     @cached_property
     def _weights(self) -> Floats:
         return frequency_weights(self.counts)
+
+    @cached_property
+    def _latest_recommender(self) -> dict[float | None, Recommender]:
+        """Under its popularity. Only one is kept, since each is larger than the model."""
+        return {}
 
     def _combine(self, positive: Terms, negative: Terms) -> tuple[Floats, list[int]]:
         """The query's direction, and the ids of the words in it."""

@@ -1,9 +1,8 @@
 """Completing a basket. Each item predicts what is bought with it, and the votes are averaged."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,8 +11,10 @@ from w2v_spark.core.ranking import best_keys, pack, unpack
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.task import keep_probabilities
 from w2v_spark.errors import UserError
-from w2v_spark.model.model import Match, Model, _checked_k
 from w2v_spark.model.search import unit_rows
+
+if TYPE_CHECKING:
+    from w2v_spark.model.model import Model
 
 # These three were chosen on validation baskets. docs/product2vec.md has the formula.
 POPULARITY = 0.65
@@ -35,7 +36,7 @@ class Recommender:
     bias: Floats
 
     @classmethod
-    def of(cls, model: Model, popularity: float | None = None) -> "Recommender":
+    def of(cls, model: "Model", popularity: float | None = None) -> "Recommender":
         if model.output_vectors is None:
             raise UserError(
                 "Completing a basket takes output vectors, and this model has none. "
@@ -86,21 +87,3 @@ class Recommender:
             scores += (shares[:, first : first + step] / votes.sum(axis=1)) @ votes
         scores[owners, baskets.ids] = -1
         return scores
-
-
-# Each model's latest recommender, under its popularity. It goes when the model does.
-_LATEST: WeakKeyDictionary[Model, tuple[float | None, Recommender]] = WeakKeyDictionary()
-
-
-def complete(
-    model: Model, basket: str | Iterable[str], k: int = 10, popularity: float | None = None
-) -> list[Match]:
-    items = map(str, [basket] if isinstance(basket, str) else basket)
-    rows = [model._lookup.require(item if item in model else item.strip()) for item in items]
-    if not rows:
-        raise UserError("The basket is empty. Name at least one item.")
-    latest = _LATEST.get(model)
-    if latest is None or latest[0] != popularity:
-        latest = _LATEST[model] = popularity, Recommender.of(model, popularity)
-    ids, scores = latest[1].rank(Sentences.from_lists([rows]), _checked_k(k))
-    return model._matches(ids[0], scores[0])

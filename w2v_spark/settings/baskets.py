@@ -39,27 +39,33 @@ _NEEDS = {
 
 class GroupingSettings(Options):
     baskets: bool = Field(
-        False, description="Each row is a basket: an array of ids, or a line of delimited ids."
+        default=False,
+        description="Each row is a basket: an array of ids, or a line of delimited ids.",
     )
     basket_column: str | None = Field(
-        None, description="In order lines: the order, or with --session-gap the user."
+        default=None, description="In order lines: the order, or with --session-gap the user."
     )
-    item_column: str | None = Field(None, description="In order lines: the item's id.")
+    item_column: str | None = Field(default=None, description="In order lines: the item's id.")
     order_column: str | None = Field(
-        None, description="A position or a time that orders a basket. Unset: baskets are sets."
+        default=None,
+        description="A position or a time that orders a basket. Unset: baskets are sets.",
     )
     time_column: str | None = Field(
-        None, description="The time, for sessions and --holdout-after. Unset: --order-column."
+        default=None,
+        description="The time, for sessions and --holdout-after. Unset: --order-column.",
     )
     time_format: str | None = Field(
-        None,
+        default=None,
         description="A Spark pattern such as 'd/M/yyyy H:mm', or seconds, milliseconds or excel. "
         "Unset: ISO 8601, or seconds since 1970.",
     )
     session_gap: float | None = Field(
-        None, gt=0, le=1e9, description="A pause of more than so many minutes starts a new basket."
+        default=None,
+        gt=0,
+        le=1e9,
+        description="A pause of more than so many minutes starts a new basket.",
     )
-    keep_repeats: bool = Field(False, description="Keep an item that recurs in a basket.")
+    keep_repeats: bool = Field(default=False, description="Keep an item that recurs in a basket.")
 
     @property
     def is_baskets(self) -> bool:
@@ -111,26 +117,31 @@ class GroupingSettings(Options):
 
 class BasketSettings(GroupingSettings):
     item_table: str | None = Field(
-        None, description="A CSV, JSON or Parquet table of ids with their names and categories."
+        default=None,
+        description="A CSV, JSON or Parquet table of ids with their names and categories.",
     )
     name_column: str | None = Field(
-        None, description="The item's name, in --item-table or else in the order lines."
+        default=None, description="The item's name, in --item-table or else in the order lines."
     )
-    category_column: str | None = Field(None, description="The item's category, likewise.")
+    category_column: str | None = Field(default=None, description="The item's category, likewise.")
     popularity: float = Field(
-        0.65,
+        default=0.65,
         ge=0,
         le=2,
         description="How far `recommend` favours best sellers: near 0 is lift, 1 is probability.",
     )
     holdout: float = Field(
-        0.0, ge=0, lt=1, description="Score on this share of the baskets, and train on the rest."
+        default=0.0,
+        ge=0,
+        lt=1,
+        description="Score on this share of the baskets, and train on the rest.",
     )
     holdout_after: str | None = Field(
-        None, description="Score on the baskets from this ISO 8601 time on, and train on the rest."
+        default=None,
+        description="Score on the baskets from this ISO 8601 time on, and train on the rest.",
     )
     holdout_k: int = Field(
-        10, ge=1, le=1000, description="The length of the lists that are scored."
+        default=10, ge=1, le=1000, description="The length of the lists that are scored."
     )
 
     @property
@@ -166,7 +177,9 @@ class BasketSettings(GroupingSettings):
 
 class BasketSourceSettings(GroupingSettings, SourceSettings):
     delimiter: str = Field(
-        ",", min_length=1, description="Between the ids in a line of --baskets; \\t is a tab."
+        default=",",
+        min_length=1,
+        description="Between the ids in a line of --baskets; \\t is a tab.",
     )
 
 

@@ -8,8 +8,9 @@ from pyspark import Broadcast
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructField, StructType
 
-from w2v_spark.core.text.buffers import to_numpy
+from w2v_spark.core.text.buffers import places_in, strings, to_numpy
 from w2v_spark.errors import UserError
+from w2v_spark.model import Model
 from w2v_spark.model.outputs import check_apart
 from w2v_spark.model.tables import replacing_table
 from w2v_spark.stages.hadoop import hadoop_storage, spark_path
@@ -65,6 +66,19 @@ def from_blocks(
                 yield compute(shared.value, start)
 
     return blocks.mapInArrow(rows, schema)
+
+
+def labels_of(model: Model) -> pa.RecordBatch:
+    """`word` and the model's descriptive columns, a row for each id."""
+    words = strings(model.words)
+    columns = {"word": words.cast(pa.string())}
+    if model.items is not None:
+        rows = places_in(words, model.items["word"].cast(words.type).combine_chunks())
+        described = model.items.drop_columns("word").take(pa.array(rows, mask=rows < 0))
+        for name, column in zip(described.column_names, described.columns, strict=True):
+            plain = pa.string() if pa.types.is_large_string(column.type) else column.type
+            columns[name] = column.cast(plain).combine_chunks()
+    return pa.RecordBatch.from_pydict(columns)
 
 
 def write_table(frame: DataFrame, output: str) -> None:

@@ -8,10 +8,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from w2v_spark.core.arrays import Floats
-from w2v_spark.core.text.buffers import places_in, strings, to_arrow
+from w2v_spark.core.text.buffers import to_arrow
 from w2v_spark.model import Model
 from w2v_spark.model.search import top_k, unit_rows
-from w2v_spark.stages.bulk import BLOCK_NUMBERS, from_blocks
+from w2v_spark.stages.bulk import BLOCK_NUMBERS, from_blocks, labels_of
 
 _BLOCK_WORDS = 1024
 # A task compares about this many pairs at most, so that a lost one costs seconds.
@@ -20,13 +20,12 @@ _TASK_PAIRS = 1 << 33
 
 class _Index(NamedTuple):
     unit: Floats
-    # `word` and the model's descriptive columns, a row for each id.
     labels: pa.RecordBatch
 
 
 def neighbors(spark: SparkSession, model: Model, k: int = 10) -> DataFrame:
     """`k` rows for each word: `word`, `rank` from 1, `neighbor`, `score`, and descriptions."""
-    index = _Index(unit_rows(model.vectors), _labels(model))
+    index = _Index(unit_rows(model.vectors), labels_of(model))
     size, slots = len(model), spark.sparkContext.defaultParallelism
     step = max(1, min(_BLOCK_WORDS, BLOCK_NUMBERS // (8 * k), size // slots))
     waves = 1 + size * size // (_TASK_PAIRS * slots)
@@ -37,18 +36,6 @@ def neighbors(spark: SparkSession, model: Model, k: int = 10) -> DataFrame:
 
     schema = from_arrow_schema(_nearest(index, 0, 0, k).schema)
     return from_blocks(spark.sparkContext.broadcast(index), blocks, block, schema)
-
-
-def _labels(model: Model) -> pa.RecordBatch:
-    words = strings(model.words)
-    columns = {"word": words.cast(pa.string())}
-    if model.items is not None:
-        rows = places_in(words, model.items["word"].cast(words.type).combine_chunks())
-        described = model.items.drop_columns("word").take(pa.array(rows, mask=rows < 0))
-        for name, column in zip(described.column_names, described.columns, strict=True):
-            plain = pa.string() if pa.types.is_large_string(column.type) else column.type
-            columns[name] = column.cast(plain).combine_chunks()
-    return pa.RecordBatch.from_pydict(columns)
 
 
 def _nearest(index: _Index, start: int, stop: int, k: int) -> pa.RecordBatch:

@@ -17,8 +17,7 @@ from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 from w2v_spark.model.recommend import Recommender
-from w2v_spark.stages.bulk import BLOCK_NUMBERS, from_blocks, with_computed
-from w2v_spark.stages.neighbors import _labels
+from w2v_spark.stages.bulk import BLOCK_NUMBERS, from_blocks, labels_of, with_computed
 
 _ANSWER = "_w2v_answer"
 
@@ -32,7 +31,7 @@ def bought_with(
     spark: SparkSession, model: Model, k: int = 10, popularity: float | None = None
 ) -> DataFrame:
     """`k` rows for each item: `word`, `rank` from 1, `recommended`, `score`, and descriptions."""
-    index = _Index(Recommender.of(model, popularity), _labels(model))
+    index = _Index(Recommender.of(model, popularity), labels_of(model))
     size, slots = len(model), spark.sparkContext.defaultParallelism
     step = max(1, min(1024, BLOCK_NUMBERS // (8 * k), size // slots))
 
@@ -55,7 +54,7 @@ def complete_baskets(
 
     A basket with no known item keeps one row, in which the recommendation is null.
     """
-    index = _Index(Recommender.of(model, popularity), _labels(model))
+    index = _Index(Recommender.of(model, popularity), labels_of(model))
 
     def answer(index: _Index, column: pa.Array) -> pa.Array:
         block = Tokenizer("tokens").tokenize_rows(column)

@@ -23,15 +23,8 @@ log = logging.getLogger(__name__)
 # These may change between attempts: they don't shape the vectors, or their data is compared.
 _FREE = {
     *("input", "table", "output", "master", "overwrite", "resume", "checkpoint_seconds"),
-    *(
-        "init_from",
-        "previous",
-        "evaluate",
-        "min_scores",
-        "min_vocab",
-        "min_overlap",
-        "min_hit_rate",
-    ),
+    *("init_from", "previous", "evaluate"),
+    *("min_scores", "min_vocab", "min_overlap", "min_hit_rate"),
 }
 
 

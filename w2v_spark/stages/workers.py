@@ -45,10 +45,10 @@ class Workers:
     memory: int
 
 
-def probe_workers(context: SparkContext, needs: Sequence[str] = ()) -> Workers:
+def probe_workers(context: SparkContext, needs: Sequence[str] = (), trains: bool = True) -> Workers:
     """Refuse executors that cannot run this package, or cannot import the modules in `needs`."""
     required = ["numpy", "pyarrow", _PACKAGE, *needs]
-    reports = _gather(context, [*required, "numba"])
+    reports = _gather(context, [*required, "numba"] if trains else required)
     for report in reports:
         if problems := list(_problems(report, required)):
             raise UserError(

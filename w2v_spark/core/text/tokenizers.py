@@ -184,3 +184,8 @@ class Tokenizer:
 
 def holds_lists(column: pa.Array) -> bool:
     return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def libraries_for(tokenizer: object) -> tuple[str, ...]:
+    """The modules that executors need for the tokenizer of this name, beyond the usual ones."""
+    return chinese.LIBRARIES if tokenizer == "chinese" else ()
