@@ -1,0 +1,65 @@
+"""Real processes for the integration tests, on loopback, ended with all that they started."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+PROJECT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+def run(*command, cwd=None, status=0, **environment):
+    """The output of a command, which must end with `status`."""
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=environment_with(environment),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == status, done.stdout[-8000:]
+    return done.stdout
+
+
+@contextmanager
+def running(*command, log, cwd=None, **environment):
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=cwd,
+            env=environment_with(environment),
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def environment_with(changes):
+    """None removes a variable."""
+    return {name: str(value) for name, value in (os.environ | changes).items() if value is not None}
+
+
+def wait_for(text, log, process):
+    deadline = time.monotonic() + 300
+    while text not in log.read_text():
+        assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-8000:]
+        time.sleep(0.02)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,90 @@
+"""Build what spark-submit ships: the package as a zip, and a whole Python as an archive.
+
+The archive holds this interpreter and this environment's versions of the libraries, so executors
+match the driver and need nothing installed. Spark brings its own pyspark.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+import tomllib
+from importlib import metadata
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[1]
+LAUNCHER = """\
+#!/bin/sh
+PYTHONHOME=$(cd "$(dirname "$0")/.." && pwd)
+PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$PYTHONHOME/packages"
+LD_LIBRARY_PATH="$PYTHONHOME/shared${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+export PYTHONHOME PYTHONPATH LD_LIBRARY_PATH
+exec "$PYTHONHOME/bin/interpreter" -s "$@"
+"""
+# These belong to the executor's own C library and loader.
+GLIBC = re.compile(r"lib(c|m|dl|pthread|rt|util|resolv)\.so")
+
+
+def build(folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        root, code = Path(temporary, "environment"), Path(temporary, "code")
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(PROJECT / "w2v_spark", code / "w2v_spark", ignore=ignore)
+        package = Path(shutil.make_archive(str(folder / "w2v_spark"), "zip", code))
+
+        _copy_interpreter(root)
+        _install_libraries(root / "packages", Path(temporary, "versions.txt"))
+        shutil.copytree(code, root / "packages", dirs_exist_ok=True)
+        environment = folder / "environment.tar.gz"
+        with tarfile.open(environment, "w:gz", compresslevel=1) as archive:
+            for entry in sorted(root.iterdir()):
+                archive.add(entry, entry.name)
+    return [package, environment]
+
+
+def _copy_interpreter(root: Path) -> None:
+    standard = Path(sysconfig.get_path("stdlib"))
+    copy = root / sys.platlibdir / standard.name
+    unused = ("*-packages", "test", "config-3*", "idlelib", "*tkinter*", "*.opt-?.pyc")
+    shutil.copytree(
+        standard, copy, ignore=shutil.ignore_patterns(*unused), ignore_dangling_symlinks=True
+    )
+    for name in ("bin", "shared"):
+        (root / name).mkdir()
+    interpreter = Path(sys.executable).resolve()
+    shutil.copy(interpreter, root / "bin/interpreter")
+    (root / "bin/python").write_text(LAUNCHER)
+    (root / "bin/python").chmod(0o755)
+
+    modules = [standard / module.relative_to(copy) for module in copy.glob("lib-dynload/*.so")]
+    linked = subprocess.run(["ldd", interpreter, *modules], capture_output=True, text=True).stdout
+    for name, path in set(re.findall(r"(\S+) => (/.*) \(0x", linked)):
+        if not GLIBC.match(name):
+            shutil.copy(path, root / "shared" / Path(name).name)
+
+
+def _install_libraries(target: Path, versions: Path) -> None:
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    versions.write_text("".join(f"{name}=={version}\n" for name, version in installed.items()))
+    wanted = [
+        requirement
+        for requirement in project["dependencies"] + project["optional-dependencies"]["chinese"]
+        if re.split(r"[^\w-]", requirement)[0] in installed.keys() - {"pyspark"}
+    ]
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
+    subprocess.run([*pip, "--target", target, "--constraint", versions, *wanted], check=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("dist"), help="default: dist")
+    if sys.platform != "linux":
+        parser.error("the archive carries this machine's Python, so build it on Linux")
+    for file in build(parser.parse_args().output):
+        print(f"{file}  {file.stat().st_size / 1e6:,.1f} MB")
