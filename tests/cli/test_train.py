@@ -44,7 +44,8 @@ def test_another_process_on_one_core_gives_the_same_vectors_and_no_noise(spark, 
 def test_separate_executors_under_low_limits_give_the_same_vectors(spark, run_cli, tmp_path):
     corpus, here, there = tmp_path / "corpus.txt", tmp_path / "here", tmp_path / "there"
     corpus.write_text("\n".join(topic_sentences(3000, topics=400)))
-    flags = ["--input", corpus, "--dim", "300", "--min-count", "1", *FLAGS[2:]]
+    flags = ["--input", corpus, "--dim", "300", "--min-count", "1", "--sample", "0"]
+    flags += ["--epochs", "1", "--rounds", "1", "--partitions", "3", "--warmup-tokens", "0"]
     assert run_cli("train", *flags, "--output", here)[0] == 0
     limits = {
         "spark.serializer": "org.apache.spark.serializer.KryoSerializer",

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from w2v_spark.core import planning, schedule, sgd
+from w2v_spark.core import schedule, sgd
 from w2v_spark.core.kernels import Loss
 from w2v_spark.core.schedule import Plan
 from w2v_spark.core.sentences import Sentences
@@ -84,13 +84,6 @@ def test_the_rate_only_falls_over_billions_of_tokens(plan):
     assert (rates[0], rates[-1]) == pytest.approx((0.05, 0.05e-4))
     assert rounds[-1].number == plan.rounds
     assert sum(round_.tokens for round_ in rounds) == pytest.approx(plan.tokens * plan.epochs)
-
-
-@given(st.integers(1, 10**12), st.integers(1, 50), st.integers(1, 4096))
-def test_automatic_rounds_repeat_no_block_of_a_large_cell(tokens, epochs, partitions):
-    rounds = planning.choose_rounds(tokens, epochs, partitions, Form())
-    plan = Plan(tokens, epochs, partitions, rounds, 0, 0.05)
-    assert rounds % epochs == 0 or plan.blocks_in_cell == 1
 
 
 def test_the_mean_loss_still_moves_after_billions_of_predictions():

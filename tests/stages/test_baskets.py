@@ -104,7 +104,7 @@ def test_defaults_are_those_of_the_job_file_and_yield_to_the_user():
     assert dict(Settings(**{key: getattr(shown, key) for key in own})) == dict(shown)
     chosen = Settings(**LINES, order_column="t", dim=8)
     assert (chosen.dim, chosen.unordered, Settings().unordered) == (8, False, False)
-    assert not Settings(**LINES, init_from="model").model_fields_set & {"dim", "learning_rate"}
+    assert "dim" not in Settings(**LINES, init_from="model").model_fields_set
 
 
 @pytest.mark.parametrize(

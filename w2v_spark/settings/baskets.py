@@ -77,10 +77,6 @@ class GroupingSettings(Options):
         if not isinstance(given, Mapping) or not (given.get("baskets") or given.get("item_column")):
             return given
         defaults = BASKET_DEFAULTS | {"unordered": not given.get("order_column")}
-        # This rate suits only the default form. An update chooses a gentler one of its own.
-        form = {"architecture": "skipgram", "objective": "negative", "init_from": None}
-        if all(given.get(key, value) == value for key, value in form.items()):
-            defaults["learning_rate"] = 0.1
         if given.get("init_from"):
             del defaults["dim"]
         if not given.get("item_column"):

@@ -57,7 +57,9 @@ def make_plan(settings: "Settings", start: Start, workers: Workers) -> Plan:
         partitions = 1
     warmup = warmup if partitions > 1 else 0
     epochs_left = settings.epochs - warmup // tokens
-    rate = planning.choose_learning_rate(form, start.new_share)
+    rate = planning.choose_learning_rate(
+        form, start.corpus_counts, start.new_share, settings.is_baskets
+    )
     return Plan(
         tokens=tokens,
         epochs=settings.epochs,

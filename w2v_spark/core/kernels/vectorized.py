@@ -17,8 +17,10 @@ from w2v_spark.core.windows import Windows
 TILE = 16
 TILES_IN_BATCH = 24
 # A batch's gradients all come from the same parameters. A row whose rates add up to more than
-# this would overshoot, so its step is scaled down to it.
-MAX_ACTIVITY = 4.0
+# this would overshoot, so its step is scaled down to it. In a small vocabulary the rows that it
+# meets are at their limits too.
+MAX_ACTIVITY, MAX_ACTIVITY_OF_FEW_WORDS = 4.0, 1.0
+FEW_WORDS = 100
 
 
 class Tiles(NamedTuple):
@@ -188,7 +190,8 @@ def _apply(replica: Replica, rows: Ints, steps: Floats, terms: Floats, rate: flo
     first = np.diff(rows, prepend=-1) != 0
     distinct, group = rows[first], np.cumsum(first) - 1
     activity = rate * np.bincount(group, terms.ravel()[used])
-    scale = MAX_ACTIVITY / activity.clip(MAX_ACTIVITY)
+    limit = MAX_ACTIVITY if len(replica.rows) > 2 * FEW_WORDS else MAX_ACTIVITY_OF_FEW_WORDS
+    scale = limit / activity.clip(limit)
     replica.activity[distinct] += activity * scale
 
     steps = steps.reshape(-1, steps.shape[-1])
