@@ -3,6 +3,9 @@ BIN := .venv/bin
 # Every Spark server of a test or a benchmark stays on loopback.
 test test-spark-3.5 test-integration bench: export SPARK_LOCAL_IP = 127.0.0.1
 
+# Without its bytecode, Airflow would be compiled again by each command.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint test-spark-3.5 test-integration bench bundle
 
 demo: .venv/has-package

@@ -44,6 +44,7 @@ def _flags(options: type[Options]) -> list[inspect.Parameter]:
             if name in options.model_fields and name not in flags:
                 field = options.model_fields[name]
                 flag = Parameter(
+                    alias=f"-{name}" if len(name) == 1 else None,
                     help=field.description,
                     group=group,
                     negative_iterable=(),

@@ -41,7 +41,7 @@ class Settings(
 
     def continuing(self, dim: int, earlier: Mapping[str, Any]) -> Self:
         """These settings in the shape of an earlier model, which an update cannot change."""
-        shape = {"dim": dim} | {
+        shape: dict[str, Any] = {"dim": dim} | {
             k: earlier[k] for k in ("architecture", "objective") if k in earlier
         }
         given = {name: getattr(self, name) for name in self.model_fields_set}
