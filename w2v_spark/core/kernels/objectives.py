@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from w2v_spark.core.arrays import Floats, Ints
-from w2v_spark.core.kernels.step import SLOTS
+from w2v_spark.core.kernels.step import SLOTS, address, prefetch_row
 
 # A draw of noise serves again this many positions later, while its rows are still in the cache.
 NOISE_PERIOD = 32
@@ -90,6 +90,10 @@ def choose_by_tree(
 ) -> None:
     """The inner nodes above the target. A 0 bit is the true label."""
     first_tile, rows, signs, _ = chosen
+    for target in targets:
+        # Two cache lines hold most paths.
+        prefetch_row(32, address(nodes, starts[target]))
+        prefetch_row(1, address(bits, starts[target]))
     tiles = 0
     for position, target in enumerate(targets):
         end = starts[target + 1]
