@@ -12,7 +12,7 @@ from w2v_spark.core.task import Form, keep_probabilities
 
 MIB = 1 << 20
 # A Python process with its libraries loaded, and its working arrays.
-DRIVER_BASE, WORKER_BASE = 250 * MIB, 300 * MIB
+DRIVER_BASE, WORKER_BASE = 350 * MIB, 300 * MIB
 BYTES_A_WORD = 200
 # A worker keeps the broadcast of a model up to this size, beside its replica.
 SMALL_MODEL_BYTES = 128 * MIB
