@@ -1,6 +1,7 @@
 """Real processes for the integration tests, on loopback, ended with all that they started."""
 
 import os
+import pty
 import signal
 import socket
 import subprocess
@@ -26,6 +27,28 @@ def run(*command, cwd=None, status=0, **environment):
     )
     assert done.returncode == status, done.stdout[-8000:]
     return done.stdout
+
+
+def run_on_terminal(*command, cwd=None, **environment):
+    """What a command prints, and what its standard error shows on a terminal."""
+    reader, terminal = pty.openpty()
+    with subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=environment_with(environment | {"TERM": "xterm", "COLUMNS": 120}),
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+        text=True,
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        # Linux ends a terminal's output with an error.
+        with suppress(OSError), os.fdopen(reader, "rb", 0) as screen:
+            while chunk := screen.read(4096):
+                shown += chunk
+        printed = process.stdout.read()
+    assert process.returncode == 0, shown.decode()
+    return printed, shown.decode()
 
 
 @contextmanager

@@ -41,7 +41,6 @@ retry_seconds = 0
 [shop.spark.conf]
 "spark.ui.enabled" = "false"
 "spark.sql.shuffle.partitions" = "2"
-"spark.driver.defaultJavaOptions" = "-XX:TieredStopAtLevel=1"
 """
 # While the file `crash` exists, the driver dies once, just before it would finish publishing.
 DRIVER = """#!/bin/sh

@@ -24,6 +24,12 @@ FLAGS += ["--warmup-tokens=500"]
 SPARK_HOME = Path(importlib.util.find_spec("pyspark").origin).parent
 # Neither the workers nor the job may find this environment's Python by accident.
 ISOLATED = {"SPARK_HOME": SPARK_HOME, "PYSPARK_PYTHON": None, "PYTHONPATH": None}
+LOW_LIMITS = {
+    "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
+    "spark.kryoserializer.buffer.max": "1m",
+    "spark.rpc.message.maxSize": "1",
+    "spark.driver.maxResultSize": "2m",
+}
 
 
 @pytest.fixture(scope="module")
@@ -56,19 +62,9 @@ def cluster(tmp_path_factory):
             return psutil.Process(process.pid)
 
         start("master", "master.Master", "--port", port, ready="ALIVE")
+        size = ["--cores", 1, "--memory", "2g"]
         workers = [
-            start(
-                name,
-                "worker.Worker",
-                "-c",
-                1,
-                "-m",
-                "2g",
-                "-d",
-                folder / name,
-                url,
-                ready="registered",
-            )
+            start(name, "worker.Worker", *size, "-d", folder / name, url, ready="registered")
             for name in ("one", "two")
         ]
         yield url, workers
@@ -97,11 +93,6 @@ def python_with(folder, *libraries):
 
 def training(output):
     return ["jobs/train.py", "--input=corpus.txt", f"--output={output}", *FLAGS]
-
-
-def assert_as_local(home, output):
-    expected = w2v_spark.load(home / "local").vectors
-    np.testing.assert_array_equal(w2v_spark.load(home / output).vectors, expected)
 
 
 def executor_of(worker):
@@ -134,16 +125,26 @@ def test_the_archive_is_all_they_need_and_a_killed_one_changes_nothing(cluster, 
         assert job.wait(600) == 0, log.read_text()
     assert re.search(r"Lost task.*ExecutorLostFailure", log.read_text())
     assert "numba kernel" in log.read_text()
-    assert_as_local(home, "shipped")
+    shipped, local = (w2v_spark.load(home / name) for name in ("shipped", "local"))
+    np.testing.assert_array_equal(shipped.vectors, local.vectors)
     assert any("/packages/numpy/" in path for path in used)
     assert not [path for path in used if path.startswith((f"{sys.base_prefix}/lib/py", sys.prefix))]
 
 
-def test_the_zip_is_enough_where_the_libraries_are_installed(cluster, home, tmp_path):
-    python = python_with(tmp_path, "numpy", "pyarrow", "numba", "llvmlite")
+def test_the_zip_trains_a_model_above_sparks_size_limits(cluster, home, tmp_path):
+    corpus, here, there = tmp_path / "corpus.txt", tmp_path / "here", tmp_path / "there"
+    corpus.write_text("\n".join(topic_sentences(3000, topics=400)))
+    flags = [f"--input={corpus}", "--dim=300", "--min-count=1", "--sample=0", "--epochs=1"]
+    flags += ["--rounds=1", "--partitions=3", "--warmup-tokens=0"]
+    main(["train", *flags, f"--output={here}"])
+
+    python = python_with(tmp_path / "python", "numpy", "pyarrow", "numba", "llvmlite")
     command = submit(cluster, *python, "--py-files", "dist/w2v_spark.zip")
-    run(*command, *training("zipped"), cwd=home, **ISOLATED)
-    assert_as_local(home, "zipped")
+    command += [f"--conf={name}={value}" for name, value in LOW_LIMITS.items()]
+    run(*command, "jobs/train.py", *flags, f"--output={there}", cwd=home, **ISOLATED)
+    model = w2v_spark.load(there)
+    assert model.vectors.nbytes > 4e6
+    np.testing.assert_array_equal(model.vectors, w2v_spark.load(here).vectors)
 
 
 def test_numpy_and_pyarrow_are_enough_to_train(cluster, home, tmp_path):
