@@ -57,6 +57,10 @@ CLEAN = {
         {"a.csv": "id;text\n1;café au lait\n2;thé, vert".encode("cp1252")},
         {"separator": ";", "encoding": "windows-1252"},
     ),
+    "mixed_line_ends_by_line": (
+        {"a.csv": 'id,text\r\n1,café au lait\n2,"thé, vert"\n'},
+        {"reader_options": {"multiLine": False}},
+    ),
     "tsv_without_header": (
         {"a.tsv": "1\tcafé au lait\n2\tthé, vert"},
         {"reader_options": {"header": False}, "text_column": "_c1"},
@@ -77,6 +81,8 @@ REFUSED = {
     "found: 'Export'.*title": ({"a.csv": "Export,\n" + CSV}, {}),
     "Save it as UTF-8": ({"a.csv": CSV.encode("utf-16")}, {}),
     "found: 'id', 'text'": ({"a.csv": CSV}, {"text_column": "body"}),
+    "a.csv mixes line ends": ({"a.csv": "id,text\r\n" + "1,a\r\n" * 99 + "1,b\n" * 50}, {}),
+    "a file mixes line ends": ({"a.csv": "id,text\r\n" + "1,a\n" * 30_000}, {}),
     "different columns": ({"a.csv": CSV, "b.csv": "id,body\n1,a"}, {}),
     "JSON object a line": ({"a.jsonl": JSONL.encode("utf-16")}, {}),
     "mixes formats": ({"a.csv": CSV, "README.md": "hello"}, {}),

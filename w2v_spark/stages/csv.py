@@ -2,6 +2,7 @@
 
 import logging
 import operator
+import re
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import PurePosixPath
@@ -18,6 +19,11 @@ log = logging.getLogger(__name__)
 
 # RFC 4180, as spreadsheets write it.
 CSV_DEFAULTS = {"header": "true", "multiline": "true", "escape": '"'}
+# The reader takes a file's first line end for its only one, so rows with another run together.
+ONE_LINE_END = (
+    "Save it with only LF or only CRLF, or give --reader-options.multiLine false "
+    "if no value holds a line break."
+)
 _MAX_HEADERS = 20
 _SPARE_FIELDS = 8
 _SUSPECT_LINE_BREAKS = 100
@@ -55,6 +61,8 @@ def read_csv(
         else:
             frames.append(reader.csv(list(map(escape, group.files))))
     surveys = [survey for group in groups for survey in group.surveys]
+    if mixed := next((survey.file for survey in surveys if survey.runs_on), None):
+        raise UserError(f"{PurePosixPath(unquote(mixed)).name} mixes line ends. {ONE_LINE_END}")
     for survey in surveys:
         if survey.line_breaks >= min(_SUSPECT_LINE_BREAKS, max(survey.rows, 3)):
             log.warning(
@@ -143,6 +151,8 @@ def _survey(
     is_header = reduce(operator.and_, map(_is_named, fields, header, range(len(header))))
     text = sql.concat_ws("", *fields)
     line_breaks = sql.when(text.contains("\n"), sql.size(sql.split(text, "\n")) - 1).otherwise(0)
+    quote = re.escape(options.get("quote") or '"')
+    unquoted = sql.regexp_replace("misfit", f"{quote}[^{quote}]*{quote}", "_")
     figures = rows.groupBy("file").agg(
         sql.count("*").alias("rows"),
         sql.count(sql.when(rows.misfit.isNotNull() & is_overfull, 1)).alias("overfull"),
@@ -150,6 +160,7 @@ def _survey(
             "has_header"
         ),
         sql.max(line_breaks).alias("line_breaks"),
+        sql.max(unquoted.rlike(r"\S[ \t]*[\r\n]+\s*\S")).alias("runs_on"),
     )
     return sorted(figures.collect())
 

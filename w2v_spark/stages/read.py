@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.types import ArrayType, BinaryType, DataType, IntegralType, NullType, StringType
 
 from w2v_spark.errors import UserError
-from w2v_spark.stages.csv import CSV_DEFAULTS, read_csv
+from w2v_spark.stages.csv import CSV_DEFAULTS, ONE_LINE_END, read_csv
 from w2v_spark.stages.files import Listing, check_local, format_of, list_input
 from w2v_spark.storage import redact
 
@@ -28,6 +28,11 @@ _READ_FAILURE = re.compile(
     r"(?:Encountered error while reading|Could not read footer for) file[^\n]*"
     r"|[^\s]+ is not a Parquet file|Unexpected end of input stream|not a gzip file"
     r"|incorrect header check"
+)
+# Spark shows a malformed record, unless it had more fields than its parser has room for.
+_TOO_MANY_FIELDS = re.compile(
+    r"Malformed CSV record:? *(SQLSTATE|$)|TextParsingException: \S+ArrayIndexOutOfBounds",
+    re.MULTILINE,
 )
 
 
@@ -91,6 +96,10 @@ def plain_read_errors() -> Iterator[None]:
     try:
         yield
     except (Py4JJavaError, PySparkException) as failure:
+        if _TOO_MANY_FIELDS.search(str(failure)):
+            raise UserError(
+                f"A CSV row has too many fields, as when a file mixes line ends. {ONE_LINE_END}"
+            ) from None
         if found := _READ_FAILURE.search(str(failure)):
             raise UserError(
                 f"An input file is damaged, cut short or in another format ({redact(found[0])}). "
