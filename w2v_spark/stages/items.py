@@ -55,8 +55,9 @@ def item_table(descriptions: DataFrame, model: Model) -> pa.Table:
     known = descriptions.join(words.select(sql.explode("words").alias("word")), "word", "semi")
     votes = known.unpivot("word", list(roles), "role", "value").dropna()
     tallies = votes.groupBy("word", "role", "value").agg((-sql.count("*")).alias("rank"))
-    winner = sql.min(sql.struct("rank", "value"))["value"]
-    rows = tallies.groupBy("word").pivot("role", list(roles)).agg(winner).collect()
+    ranked = sql.struct("rank", "value")
+    winners = (sql.min(sql.when(tallies.role == r, ranked))["value"].alias(r) for r in roles)
+    rows = tallies.groupBy("word").agg(*winners).collect()
     schema = pa.schema(dict.fromkeys(descriptions.columns, pa.string()))
     table = pa.Table.from_pylist([row.asDict() for row in rows], schema)
     if model.items is not None:
