@@ -5,6 +5,7 @@ match the driver and need nothing installed. Spark brings its own pyspark.
 """
 
 import argparse
+import compileall
 import re
 import shutil
 import subprocess
@@ -27,6 +28,9 @@ exec "$PYTHONHOME/bin/interpreter" -s "$@"
 """
 # These belong to the executor's own C library and loader.
 GLIBC = re.compile(r"lib(c|m|dl|pthread|rt|util|resolv)\.so")
+# Every executor unpacks the archive, so it leaves out the report's libraries and others' tests.
+NOT_SHIPPED = {"pyspark", "plotly", "jinja2"}
+UNUSED_FOLDERS = ("numba/**/tests", "pandas/tests", "pyarrow/tests", "pyarrow/include")
 
 
 def build(folder: Path) -> list[Path]:
@@ -75,10 +79,14 @@ def _install_libraries(target: Path, versions: Path) -> None:
     wanted = [
         requirement
         for requirement in project["dependencies"] + project["optional-dependencies"]["chinese"]
-        if re.split(r"[^\w-]", requirement)[0] in installed.keys() - {"pyspark"}
+        if re.split(r"[^\w-]", requirement)[0] in installed.keys() - NOT_SHIPPED
     ]
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
-    subprocess.run([*pip, "--target", target, "--constraint", versions, *wanted], check=True)
+    pip += ["--no-compile", "--target", target, "--constraint", versions]
+    subprocess.run([*pip, *wanted], check=True)
+    for folder in [found for pattern in UNUSED_FOLDERS for found in target.glob(pattern)]:
+        shutil.rmtree(folder)
+    compileall.compile_dir(target, quiet=2)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """A standalone master and two workers, with the job shipped as docs/deployment.md says."""
 
 import importlib.util
-import re
 import sys
 import sysconfig
 import time
@@ -121,9 +120,10 @@ def test_the_archive_is_all_they_need_and_a_killed_one_changes_nothing(cluster, 
         executor.suspend()
         time.sleep(3)
         used = {file.path for each in executor.children(True) for file in each.memory_maps()}
+        assert "round 8/8" not in log.read_text()
         executor.kill()
         assert job.wait(600) == 0, log.read_text()
-    assert re.search(r"Lost task.*ExecutorLostFailure", log.read_text())
+    assert "Lost executor" in log.read_text()
     assert "numba kernel" in log.read_text()
     shipped, local = (w2v_spark.load(home / name) for name in ("shipped", "local"))
     np.testing.assert_array_equal(shipped.vectors, local.vectors)
@@ -154,8 +154,9 @@ def test_numpy_and_pyarrow_are_enough_to_train(cluster, home, tmp_path):
     assert w2v_spark.load(home / "plain").manifest["plan"]["kernel"] == "numpy"
 
 
-def test_a_bulk_job_runs_from_the_archive(cluster, home):
-    command = submit(cluster, "--properties-file", "conf/spark/standalone.properties")
+def test_a_bulk_job_runs_from_the_zip(cluster, home, tmp_path):
+    python = python_with(tmp_path, "numpy", "pyarrow")
+    command = submit(cluster, *python, "--py-files", "dist/w2v_spark.zip")
     run(*command, "jobs/neighbors.py", "local", "--output=near", "--k=1", cwd=home, **ISOLATED)
     rows, model = pq.read_table(home / "near").to_pylist(), w2v_spark.load(home / "local")
     assert {row["word"]: row["neighbor"] for row in rows} == {
