@@ -2,8 +2,7 @@
 
 from benchmarks.trials import Bench
 
-# The winners of `peer_rates` on English Wikipedia, and MLlib's default.
-# Time does not depend on the rate.
+# `peer_rates` tries others; MLlib's is its default. Time does not depend on the rate.
 BEST_RATES = {"gensim": 0.05, "fasttext": 0.05, "mllib": 0.025}
 TRIED_RATES = {"gensim": (0.05, 0.075), "fasttext": (0.05, 0.1)}
 OURS = "w2v-spark"
