@@ -17,14 +17,20 @@ def assert_same_matches(ours, theirs):
     assert [score for _, score in ours] == pytest.approx([score for _, score in theirs], abs=1e-4)
 
 
-@given(st.integers(1, 40), st.integers(1, 300), st.integers(1, 50), st.integers(0, 999))
-def test_blocked_top_k_equals_a_stable_sort_even_with_ties(queries, candidates, k, seed):
+@pytest.mark.parametrize("rising", [False, True])
+@pytest.mark.parametrize("most_k", [4, 50])
+@given(queries=st.integers(1, 40), candidates=st.integers(1, 900), seed=st.integers(0, 999))
+def test_tiled_top_k_equals_a_stable_sort_even_with_ties(rising, most_k, queries, candidates, seed):
     random = np.random.default_rng(seed)
     asking, offered = (random.integers(-3, 4, (n, 3)).astype("f4") for n in (queries, candidates))
+    if rising:
+        offered[:, 0] += np.arange(candidates) // 20
+    k = int(random.integers(1, most_k + 1))
     banned = random.random((queries, candidates)) < 0.1
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "_BLOCK_CANDIDATES", 100)
-        patch.setattr(search, "_BLOCK_SCORES", 700)
+        patch.setattr(search, "_TILE_QUERIES", 7)
+        patch.setattr(search, "_TILE_SCORES", 1200)
+        patch.setattr(search, "_MOST_GROUPS", 6)
         ids, scores = search.top_k(asking, offered, k, np.nonzero(banned))
     products = np.where(banned, -np.inf, asking @ offered.T)
     best = np.argsort(-products, axis=1, kind="stable")[:, :k]

@@ -1,13 +1,19 @@
 """Exact nearest rows, by matrix products of bounded size."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
 
-# The most scores held at once, and the most candidates among them.
-_BLOCK_SCORES = 1 << 22
-_BLOCK_CANDIDATES = 1 << 14
+# A tile of scores is small enough to be read back from the cache.
+_TILE_SCORES = 1 << 19
+_TILE_QUERIES = 256
 _GROUP = 32
+_MOST_GROUPS = 512
+
+# Queries, the candidates found for them, and their scores.
+_Finds = tuple[Ints, Ints, Floats]
 
 
 def unit_rows(matrix: Floats) -> Floats:
@@ -32,44 +38,61 @@ def top_k(
     if not ids.size:
         return ids, scores
     askers, banned = exclude or (np.empty(0, np.int64), np.empty(0, np.int64))
-    height = min(len(candidates), max(_BLOCK_CANDIDATES, 4 * k))
-    width = min(len(queries), max(1, _BLOCK_SCORES // height))
-    scratch = np.empty((height + _GROUP) * width, np.float32)
-    for first in range(0, len(queries), width):
-        asking = slice(first, first + width)
-        block = np.ascontiguousarray(queries[asking].T, np.float32)
-        low, high = np.searchsorted(askers, [first, first + width])
-        columns, rows = askers[low:high] - first, banned[low:high]
-        for start in range(0, len(candidates), height):
-            offered = candidates[start : start + height]
-            padded = -(-len(offered) // _GROUP) * _GROUP
-            products = scratch[: padded * block.shape[1]].reshape(padded, -1)
-            np.matmul(offered, block, out=products[: len(offered)])
-            products[len(offered) :] = -np.inf
-            here = (rows >= start) & (rows < start + len(offered))
-            products[rows[here] - start, columns[here]] = -np.inf
-            _keep_best(products, start, ids[asking], scores[asking])
+    for first in range(0, len(queries), _TILE_QUERIES):
+        asking = slice(first, first + _TILE_QUERIES)
+        low, high = np.searchsorted(askers, [first, first + _TILE_QUERIES])
+        tiles = _tiles(queries[asking], candidates, k, askers[low:high] - first, banned[low:high])
+        _keep_best(tiles, ids[asking], scores[asking])
     return ids, scores
 
 
-def _keep_best(products: Floats, start: int, ids: Ints, scores: Floats) -> None:
-    """Merge a block of scores, a column for each query, into the best so far.
+def _tiles(
+    queries: Floats, candidates: Floats, k: int, askers: Ints, banned: Ints
+) -> Iterator[tuple[int, Floats]]:
+    """Each tile's first candidate, and its scores by group, member and query, in one buffer."""
+    columns = np.ascontiguousarray(queries.T, np.float32)
+    # A large k outgrows the cache, since only more than k groups rule any out.
+    height = _GROUP * max(_TILE_SCORES // (_GROUP * len(queries)), min(4 * k, _MOST_GROUPS))
+    scratch = np.empty((height, len(queries)), np.float32)
+    for start in range(0, len(candidates), height):
+        offered = candidates[start : start + height]
+        np.matmul(offered, columns, out=scratch[: len(offered)])
+        padded = -(-len(offered) // _GROUP) * _GROUP
+        scratch[len(offered) : padded] = -np.inf
+        here = (banned >= start) & (banned < start + height)
+        scratch[banned[here] - start, askers[here]] = -np.inf
+        yield start, scratch[:padded].reshape(-1, _GROUP, len(queries))
 
-    One pass takes the maximum of each group of rows. Only the few groups whose maximum beats a
-    query's k-th best are looked at again, so selecting costs far less than the product did.
+
+def _keep_best(tiles: Iterator[tuple[int, Floats]], ids: Ints, scores: Floats) -> None:
+    """Fill `ids` and `scores` with the best of the tiles.
+
+    One pass takes the maximum of each group. Only the few groups whose maximum beats a query's
+    k-th best are looked at again, and their finds are sorted in only when they are many.
     """
     queries, k = ids.shape
-    groups = products.reshape(-1, _GROUP, queries)
-    peaks = groups.max(axis=1)
-    floor = np.nextafter(scores[:, -1], np.float32(np.inf))
-    if start == 0 and len(peaks) >= k:
-        floor = np.maximum(floor, np.partition(peaks, -k, axis=0)[-k])
-    group, query = np.divmod(np.flatnonzero(peaks >= floor), queries)
-    values = groups[group, :, query]
-    hit, member = np.divmod(np.flatnonzero(values >= floor[query, None]), _GROUP)
-    owners = np.concatenate([np.repeat(np.arange(queries), k), query[hit]])
-    all_ids = np.concatenate([ids.ravel(), start + group[hit] * _GROUP + member])
-    all_scores = np.concatenate([scores.ravel(), values[hit, member]])
+    finds: list[_Finds] = []
+    floor = np.full(queries, np.finfo(np.float32).min)
+    for start, groups in tiles:
+        peaks = groups.max(axis=1)
+        # Rare words lie near each other, so for them each tile may beat all the earlier ones.
+        if len(peaks) >= k and np.count_nonzero(peaks >= floor) > ids.size:
+            floor = np.maximum(floor, np.partition(peaks, -k, axis=0)[-k])
+        group, query = np.divmod(np.flatnonzero(peaks >= floor), queries)
+        values = groups[group, :, query]
+        hit, member = np.divmod(np.flatnonzero(values >= floor[query, None]), _GROUP)
+        finds.append((query[hit], start + group[hit] * _GROUP + member, values[hit, member]))
+        if sum(len(owners) for owners, _, _ in finds) >= ids.size:
+            _sort_in(finds, ids, scores)
+            finds.clear()
+            floor = np.maximum(floor, np.nextafter(scores[:, -1], np.float32(np.inf)))
+    _sort_in(finds, ids, scores)
+
+
+def _sort_in(finds: list[_Finds], ids: Ints, scores: Floats) -> None:
+    queries, k = ids.shape
+    held = (np.repeat(np.arange(queries), k), ids.ravel(), scores.ravel())
+    owners, all_ids, all_scores = map(np.concatenate, zip(held, *finds, strict=True))
     # The sort is stable, and each query's ids arrive in rising order among equal scores.
     order = np.lexsort((-all_scores, owners))
     firsts = np.searchsorted(owners[order], np.arange(queries))
