@@ -9,8 +9,9 @@ from w2v_spark.core.arrays import Floats, Ints
 # A tile of scores is small enough to be read back from the cache.
 _TILE_SCORES = 1 << 19
 _TILE_QUERIES = 256
+# A large k needs a taller tile, since only more than k groups rule any out.
+_MOST_SCORES = 1 << 22
 _GROUP = 32
-_MOST_GROUPS = 512
 
 # Queries, the candidates found for them, and their scores.
 _Finds = tuple[Ints, Ints, Floats]
@@ -38,21 +39,27 @@ def top_k(
     if not ids.size:
         return ids, scores
     askers, banned = exclude or (np.empty(0, np.int64), np.empty(0, np.int64))
-    for first in range(0, len(queries), _TILE_QUERIES):
-        asking = slice(first, first + _TILE_QUERIES)
-        low, high = np.searchsorted(askers, [first, first + _TILE_QUERIES])
-        tiles = _tiles(queries[asking], candidates, k, askers[low:high] - first, banned[low:high])
+    height, width = _tile_shape(len(candidates), len(queries), k)
+    for first in range(0, len(queries), width):
+        asking = slice(first, first + width)
+        here = slice(*np.searchsorted(askers, [first, first + width]))
+        tiles = _tiles(queries[asking], candidates, height, askers[here] - first, banned[here])
         _keep_best(tiles, ids[asking], scores[asking])
     return ids, scores
 
 
+def _tile_shape(candidates: int, queries: int, k: int) -> tuple[int, int]:
+    """The candidates in a tile, in whole groups, and its queries."""
+    width = min(queries, _TILE_QUERIES)
+    groups = min(max(_TILE_SCORES // (_GROUP * width), 4 * k), -(-candidates // _GROUP))
+    return _GROUP * groups, min(width, max(1, _MOST_SCORES // (_GROUP * groups)))
+
+
 def _tiles(
-    queries: Floats, candidates: Floats, k: int, askers: Ints, banned: Ints
+    queries: Floats, candidates: Floats, height: int, askers: Ints, banned: Ints
 ) -> Iterator[tuple[int, Floats]]:
     """Each tile's first candidate, and its scores by group, member and query, in one buffer."""
     columns = np.ascontiguousarray(queries.T, np.float32)
-    # A large k outgrows the cache, since only more than k groups rule any out.
-    height = _GROUP * max(_TILE_SCORES // (_GROUP * len(queries)), min(4 * k, _MOST_GROUPS))
     scratch = np.empty((height, len(queries)), np.float32)
     for start in range(0, len(candidates), height):
         offered = candidates[start : start + height]
