@@ -93,7 +93,8 @@ def _keep_best(tiles: Iterator[tuple[int, Floats]], ids: Ints, scores: Floats) -
             _sort_in(finds, ids, scores)
             finds.clear()
             floor = np.maximum(floor, np.nextafter(scores[:, -1], np.float32(np.inf)))
-    _sort_in(finds, ids, scores)
+    if finds:
+        _sort_in(finds, ids, scores)
 
 
 def _sort_in(finds: list[_Finds], ids: Ints, scores: Floats) -> None:
