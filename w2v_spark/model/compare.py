@@ -7,7 +7,7 @@ import numpy as np
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.errors import UserError
 from w2v_spark.model.model import Model
-from w2v_spark.model.search import unit_rows
+from w2v_spark.model.search import top_k, unit_rows
 
 # Rare words are mostly noise, so only the most frequent of the shared words are compared.
 COMPARED_WORDS, QUERIES, NEIGHBORS = 10_000, 1_000, 10
@@ -50,6 +50,7 @@ def _shared(model: Model, previous: Model) -> tuple[Ints, Floats, Floats]:
 
 
 def _nearest(units: Floats, k: int) -> Ints:
-    cosines = units[:QUERIES] @ units.T
-    np.fill_diagonal(cosines, -np.inf)
-    return np.argpartition(cosines, -k, axis=1)[:, -k:]
+    queries = units[:QUERIES]
+    themselves = np.arange(len(queries))
+    ids, _ = top_k(queries, units, k, exclude=(themselves, themselves))
+    return ids
