@@ -1,0 +1,65 @@
+"""What a program can depend on: the exported names, settings, Params and flags."""
+
+import inspect
+from importlib import import_module
+from typing import get_args
+
+from pydantic_core import to_jsonable_python
+
+import w2v_spark
+import w2v_spark.ml
+from w2v_spark.cli import COMMANDS
+
+
+def parameters(function):
+    """Each parameter's name, how it may be passed, and its default."""
+    return [
+        [
+            each.name,
+            each.kind.name,
+            "required" if each.default is each.empty else repr(each.default),
+        ]
+        for each in inspect.signature(function).parameters.values()
+    ]
+
+
+def members(kind):
+    """The parameters of each method that the package itself defines; None for other attributes."""
+    own = [base for base in kind.__mro__ if base.__module__.startswith("w2v_spark")]
+    names = {name for base in own for name in [*vars(base), *inspect.get_annotations(base)]}
+    found = {}
+    for name in sorted(names - set(getattr(kind, "model_fields", ()))):
+        if not name.startswith(("_", "model_")) or name == "__init__":
+            member = getattr(kind, name, None)
+            is_method = inspect.isfunction(member) or inspect.ismethod(member)
+            found[name] = parameters(member) if is_method else None
+    return found
+
+
+def flags(command):
+    function = getattr(import_module(f"w2v_spark.cli.{COMMANDS[command][0]}"), f"{command}_command")
+    return parameters(function)
+
+
+def current():
+    classes = (
+        w2v_spark.Model,
+        w2v_spark.Settings,
+        w2v_spark.ml.Word2Vec,
+        w2v_spark.ml.Word2VecModel,
+    )
+    return {
+        "exports": {
+            module.__name__: sorted(module.__all__) for module in (w2v_spark, w2v_spark.ml)
+        },
+        "functions": {name: parameters(getattr(w2v_spark, name)) for name in ("load", "train")},
+        "classes": {kind.__name__: members(kind) for kind in classes},
+        "commands": {command: flags(command) for command in COMMANDS},
+        "settings": {
+            name: {
+                "default": to_jsonable_python(field.default),
+                "choices": [each for each in get_args(field.annotation) if isinstance(each, str)],
+            }
+            for name, field in w2v_spark.Settings.model_fields.items()
+        },
+    }
