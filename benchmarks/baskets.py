@@ -17,7 +17,7 @@ from pyspark.sql import functions as sql
 import w2v_spark
 from w2v_spark.cli.console import show_logs
 from w2v_spark.settings import Settings
-from w2v_spark.stages.session import spark_session
+from w2v_spark.spark.session import spark_session
 
 SPLITS = {"test": [0, 1], "validation": [2]}
 

@@ -109,18 +109,18 @@ def _time_in_process(case, kernel, cpu):
 
 
 def _time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
-    from w2v_spark.core.huffman import huffman_tree
-    from w2v_spark.core.parameters import Parameters
-    from w2v_spark.core.replica import Replica
-    from w2v_spark.core.schedule import Plan
-    from w2v_spark.core.sgd import train_cell
-    from w2v_spark.core.shards import Block
-    from w2v_spark.core.task import Form, Task
+    from w2v_spark.core.merge.parameters import Parameters
+    from w2v_spark.core.plan.dealing import Block
+    from w2v_spark.core.plan.schedule import Plan
+    from w2v_spark.core.round.train import train_cell
+    from w2v_spark.core.sgd.huffman import huffman_tree
+    from w2v_spark.core.sgd.replica import Replica
+    from w2v_spark.core.sgd.tables import Prediction, Tables
 
-    form = Form(
+    form = Prediction(
         architecture, objective, WINDOW, negative=NEGATIVE, sample=sample, sample_formula="word2vec"
     )
-    task = Task.of(form, counts, huffman_tree(counts) if objective == "hierarchical" else None)
+    task = Tables.of(form, counts, huffman_tree(counts) if objective == "hierarchical" else None)
     replica = Replica.of(Parameters.initial(len(counts), len(counts), dim, seed=1).matrix)
     plan = Plan(1, 1, 1, 1, warmup_tokens=0, learning_rate=0.025, kernel=kernel)
     (round_,) = plan.schedule()

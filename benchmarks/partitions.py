@@ -3,7 +3,7 @@
 import w2v_spark
 from benchmarks.speed import BEST_RATES
 from benchmarks.trials import REFERENCE, SEPARATE_EXECUTORS, Bench
-from w2v_spark.stages.session import spark_session
+from w2v_spark.spark.session import spark_session
 
 MODELS = [(a, o) for a in ("skipgram", "cbow") for o in ("negative", "hierarchical")]
 

@@ -4,9 +4,9 @@ import time
 
 from benchmarks.trials import Bench
 from w2v_spark.settings import Settings
-from w2v_spark.stages.corpus import prepare_corpus
-from w2v_spark.stages.read import read_source
-from w2v_spark.stages.session import spark_session
+from w2v_spark.spark.session import spark_session
+from w2v_spark.stages.corpus.prepare import prepare_corpus
+from w2v_spark.stages.read.source import read_source
 
 MIN_COUNT, THRESHOLD = 5, 0.5
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from benchmarks.trials import SEPARATE_EXECUTORS, Bench
-from w2v_spark.model.store import read_manifest
+from w2v_spark.model.formats.store import read_manifest
 
 
 def growth(bench: Bench):

@@ -12,7 +12,7 @@ import numpy as np
 import w2v_spark
 from benchmarks import peers
 from benchmarks.processes import measure_process
-from w2v_spark.model.evaluate import evaluate_file
+from w2v_spark.model.scores.evaluate import evaluate_file
 
 REFERENCE = {
     "dim": peers.DIM,

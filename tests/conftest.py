@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def spark():
-    from w2v_spark.stages.session import spark_session
+    from w2v_spark.spark.session import spark_session
 
     with spark_session("local[2,2]", {"spark.sql.shuffle.partitions": "2"}) as session:
         yield session

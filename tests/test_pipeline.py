@@ -12,7 +12,7 @@ from pyspark.sql import functions
 import w2v_spark
 from tests.planted import frame_of, topic_purity, topic_sentences
 from w2v_spark import Settings, UserError
-from w2v_spark.stages import rounds
+from w2v_spark.stages.train import rounds
 
 SMALL = {"dim": 17, "sample": 0, "epochs": 2, "rounds": 2, "warmup_tokens": 0, "partitions": 2}
 

@@ -5,24 +5,25 @@ from contextlib import ExitStack
 
 from pyspark.sql import DataFrame
 
-from w2v_spark.core.state import State
+from w2v_spark.core.round.state import State
 from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.model import Model, load
-from w2v_spark.progress import log_round
+from w2v_spark.run.progress import log_round
+from w2v_spark.run.recovery import Recovery
+from w2v_spark.run.review import Review
+from w2v_spark.run.start import Start, carried_over
 from w2v_spark.settings import Settings
-from w2v_spark.stages.assemble import assemble_model
-from w2v_spark.stages.baskets import prepare_baskets
-from w2v_spark.stages.corpus import prepare_corpus
-from w2v_spark.stages.encode import encode
-from w2v_spark.stages.hadoop import hadoop_storage
-from w2v_spark.stages.plan import announce, check_kernel, form_of, make_plan
-from w2v_spark.stages.read import filter_rows
-from w2v_spark.stages.recovery import Recovery
-from w2v_spark.stages.review import Review
-from w2v_spark.stages.rounds import run_round
-from w2v_spark.stages.session import context_of, plain_user_errors
-from w2v_spark.stages.start import Start, carried_over
-from w2v_spark.stages.workers import probe_workers
+from w2v_spark.spark.errors import plain_user_errors
+from w2v_spark.spark.hadoop import hadoop_storage
+from w2v_spark.spark.probe import probe_workers
+from w2v_spark.spark.session import context_of
+from w2v_spark.stages.baskets.prepare import prepare_baskets
+from w2v_spark.stages.corpus.prepare import prepare_corpus
+from w2v_spark.stages.read.source import filter_rows
+from w2v_spark.stages.train.assemble import assemble_model
+from w2v_spark.stages.train.encode import encode
+from w2v_spark.stages.train.plan import announce, check_kernel, form_of, make_plan
+from w2v_spark.stages.train.rounds import run_round
 
 
 def train(dataframe: DataFrame, settings: Settings | None = None) -> Model:

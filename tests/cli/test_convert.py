@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.model.samples import keyed_vectors, random_model, shop_model
 from w2v_spark import UserError, load
-from w2v_spark.model.exporting import export
-from w2v_spark.model.importing import read_vectors
+from w2v_spark.model.formats.exporting import export
+from w2v_spark.model.formats.importing import read_vectors
 
 MODEL = random_model(["the", "汉字", "😀", "tiếng_việt", "2024", *map(str, range(3000, 6000))])
 AWKWARD = ["whole milk", "whole_milk", "whole\tmilk", "汉字", "😀", "a\nb", ""]

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from w2v_spark.core import merge
-from w2v_spark.core.deltas import Delta, DeltaSum
-from w2v_spark.core.parameters import Parameters
-from w2v_spark.core.replica import Replica
+from w2v_spark.core.merge import rules as merge
+from w2v_spark.core.merge.deltas import Delta, DeltaSum
+from w2v_spark.core.merge.parameters import Parameters
+from w2v_spark.core.sgd.replica import Replica
 
 WORDS, DIM = 30, 4
 RANDOM = np.random.default_rng(0)

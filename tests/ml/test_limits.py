@@ -7,7 +7,7 @@ SCRIPT = """
 import sys
 from tests.model.samples import random_model
 from w2v_spark.ml import Word2VecModel
-from w2v_spark.stages.session import spark_session
+from w2v_spark.spark.session import spark_session
 
 limits = {
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",

@@ -12,7 +12,7 @@ from pyspark.sql import functions
 from tests.model.samples import random_model
 from w2v_spark import UserError, load
 from w2v_spark.ml import Word2Vec, Word2VecModel
-from w2v_spark.model import layout
+from w2v_spark.model.formats import layout
 
 STOCK_PARAMS = {"vectorSize": 8, "minCount": 1, "seed": -7, "windowSize": 3, "maxIter": 2}
 

@@ -3,7 +3,7 @@ import pytest
 
 from tests.model.samples import keyed_vectors, officer_model, random_model
 from w2v_spark import UserError
-from w2v_spark.model.questions import Analogies, Pairs, read_questions
+from w2v_spark.model.scores.questions import Analogies, Pairs, read_questions
 
 # A few words also come in a second, rarer spelling.
 MODEL = random_model([f"w{n}" for n in range(80)] + [f"W{n}" for n in range(20)], dim=4)

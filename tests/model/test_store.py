@@ -10,9 +10,10 @@ import pytest
 
 from tests.model.samples import contents, officer_model, random_model, shop_model
 from w2v_spark import UserError, load, storage
-from w2v_spark.core.huffman import huffman_tree
-from w2v_spark.model import Tree, layout
-from w2v_spark.model.store import check_output, finish_publishing, publish, read_manifest
+from w2v_spark.core.sgd.huffman import huffman_tree
+from w2v_spark.model import Tree
+from w2v_spark.model.formats import layout
+from w2v_spark.model.formats.store import check_output, finish_publishing, publish, read_manifest
 
 OLD, NEW, NEWER = (random_model(6 - seed, 2, seed) for seed in range(3))
 

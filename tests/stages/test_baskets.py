@@ -7,9 +7,9 @@ import pytest
 import w2v_spark
 from w2v_spark.errors import UserError
 from w2v_spark.settings import Settings
-from w2v_spark.stages.baskets import prepare_baskets
-from w2v_spark.stages.grouping import group
-from w2v_spark.stages.read import read_source
+from w2v_spark.stages.baskets.grouping import group
+from w2v_spark.stages.baskets.prepare import prepare_baskets
+from w2v_spark.stages.read.source import read_source
 
 LINES = {"basket_column": "b", "item_column": "i"}
 

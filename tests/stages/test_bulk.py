@@ -5,9 +5,9 @@ import pytest
 from pyspark.sql import functions
 
 from tests.model.samples import contents, officer_model, random_model, shop_model
-from w2v_spark.stages.bulk import write_table
-from w2v_spark.stages.embed import embed
-from w2v_spark.stages.neighbors import neighbors
+from w2v_spark.stages.apply.bulk import write_table
+from w2v_spark.stages.apply.embed import embed
+from w2v_spark.stages.apply.neighbors import neighbors
 
 
 def test_the_top_10_of_every_word_equals_brute_force(spark, tmp_path, run_cli):

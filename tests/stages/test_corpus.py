@@ -10,8 +10,8 @@ from pyspark import RDD
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.errors import UserError
 from w2v_spark.settings import Settings
-from w2v_spark.stages import tokenize
-from w2v_spark.stages.corpus import Previous, prepare_corpus
+from w2v_spark.stages.corpus import tokenize
+from w2v_spark.stages.corpus.prepare import Previous, prepare_corpus
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from w2v_spark.errors import UserError
 from w2v_spark.settings import Settings
-from w2v_spark.stages import read
+from w2v_spark.stages.read import source as read
 
 ROWS = ["café au lait", "thé, vert"]
 TEXT = "café au lait\nthé, vert\n"

@@ -15,7 +15,7 @@ COMMANDS = {
     "demo": ("demo", "Train on the text of the installed libraries, and show neighbours."),
     "similar": ("queries", "List the nearest words or items."),
     "analogy": ("queries", "A is to B as C is to what?"),
-    "evaluate": ("queries", "Score a model on analogies and word pairs."),
+    "evaluate": ("evaluate", "Score a model on analogies and word pairs."),
     "recommend": ("recommend", "Complete a basket, or every basket of a table."),
     "neighbors": ("bulk", "Write the nearest words of every word, on Spark."),
     "embed": ("bulk", "Write a vector for each row of text or basket, on Spark."),

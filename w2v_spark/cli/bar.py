@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console
 
-from w2v_spark.core.state import State
-from w2v_spark.progress import Progress, log_round
+from w2v_spark.core.round.state import State
+from w2v_spark.run.progress import Progress, log_round
 
 
 @contextmanager

@@ -14,23 +14,23 @@ from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
 from w2v_spark.model.model import Matrix, Pooling
-from w2v_spark.model.tables import check_table_output
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.baskets import BasketSourceSettings
-from w2v_spark.stages.bulk import write_table
-from w2v_spark.stages.embed import embed, log_tally, new_tally
-from w2v_spark.stages.grouping import with_baskets
-from w2v_spark.stages.hadoop import hadoop_storage, surely_local
-from w2v_spark.stages.neighbors import neighbors
-from w2v_spark.stages.read import (
+from w2v_spark.spark.hadoop import hadoop_storage, surely_local
+from w2v_spark.spark.probe import probe_workers
+from w2v_spark.spark.session import spark_session
+from w2v_spark.stages.apply.bulk import write_table
+from w2v_spark.stages.apply.embed import embed, log_tally, new_tally
+from w2v_spark.stages.apply.neighbors import neighbors
+from w2v_spark.stages.baskets.grouping import with_baskets
+from w2v_spark.stages.read.source import (
     check_source,
     filter_rows,
     plain_read_errors,
     read_source,
     text_column,
 )
-from w2v_spark.stages.session import spark_session
-from w2v_spark.stages.workers import probe_workers
+from w2v_spark.storage.tables import check_table_output
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from typing import Literal
 from w2v_spark.cli.results import AsJson, Overwrite, print_json
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.model import load
-from w2v_spark.model.exporting import ExportFormat, export, export_files
-from w2v_spark.model.importing import ImportFormat, read_vectors
+from w2v_spark.model.formats.exporting import ExportFormat, export, export_files
+from w2v_spark.model.formats.importing import ImportFormat, read_vectors
+from w2v_spark.model.formats.store import check_output, publish
 from w2v_spark.model.model import Matrix
-from w2v_spark.model.outputs import check_new_files
-from w2v_spark.model.store import check_output, publish
 from w2v_spark.storage import redact
+from w2v_spark.storage.outputs import check_new_files
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from pydantic import Field
 
 from w2v_spark.cli.bulk import JobSettings, bulk_job
 from w2v_spark.settings.baskets import BasketSourceSettings
-from w2v_spark.stages.bulk import write_table
-from w2v_spark.stages.grouping import with_baskets
-from w2v_spark.stages.read import check_source, filter_rows, read_source
-from w2v_spark.stages.recommend import bought_with, complete_baskets
+from w2v_spark.stages.apply.bulk import write_table
+from w2v_spark.stages.apply.recommend import bought_with, complete_baskets
+from w2v_spark.stages.baskets.grouping import with_baskets
+from w2v_spark.stages.read.source import check_source, filter_rows, read_source
 
 
 class RecommendSettings(JobSettings, BasketSourceSettings):

@@ -6,8 +6,8 @@ from w2v_spark import storage
 from w2v_spark.cli.results import Overwrite, Repeated
 from w2v_spark.model import load
 from w2v_spark.model.model import Matrix
-from w2v_spark.model.outputs import check_new_files, whole_file
 from w2v_spark.model.report import render_report
+from w2v_spark.storage.outputs import check_new_files, whole_file
 
 
 def report_command(

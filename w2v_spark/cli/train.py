@@ -5,13 +5,13 @@ from w2v_spark.cli.bar import watching
 from w2v_spark.cli.flags import with_flags
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
+from w2v_spark.run.recovery import check_destination
+from w2v_spark.run.review import check_references
+from w2v_spark.run.tokenizer import choose_tokenizer
 from w2v_spark.settings import Settings
-from w2v_spark.stages.hadoop import surely_local
-from w2v_spark.stages.read import check_source, read_source
-from w2v_spark.stages.recovery import check_destination
-from w2v_spark.stages.review import check_references
-from w2v_spark.stages.session import spark_session
-from w2v_spark.stages.tokenize import choose_tokenizer
+from w2v_spark.spark.hadoop import surely_local
+from w2v_spark.spark.session import spark_session
+from w2v_spark.stages.read.source import check_source, read_source
 
 
 @with_flags(Settings)

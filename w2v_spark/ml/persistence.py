@@ -11,9 +11,9 @@ from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
 from w2v_spark.ml.params import SETTING_OF
 from w2v_spark.model import Model, load
-from w2v_spark.model.importing import read_vectors
-from w2v_spark.model.store import publish, read_manifest
-from w2v_spark.stages.hadoop import hadoop_storage
+from w2v_spark.model.formats.importing import read_vectors
+from w2v_spark.model.formats.store import publish, read_manifest
+from w2v_spark.spark.hadoop import hadoop_storage
 
 # Both `Params` and `MLReadable`, which no one bound can say.
 Stage = Any

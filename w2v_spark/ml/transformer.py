@@ -21,7 +21,7 @@ from w2v_spark.ml.persistence import ModelReader, ModelWriter
 from w2v_spark.model import Model
 from w2v_spark.model.columns import vector_column
 from w2v_spark.model.model import embed_column
-from w2v_spark.stages.bulk import BLOCK_NUMBERS, from_blocks
+from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks
 
 
 class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], MLWritable):

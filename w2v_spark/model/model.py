@@ -162,13 +162,13 @@ class Model:
 
     def evaluate(self, path: str | os.PathLike[str], restrict: int = 30_000) -> dict[str, Any]:
         """The score on a file of analogies (among the first `restrict` words) or of word pairs."""
-        from w2v_spark.model.evaluate import evaluate_file
+        from w2v_spark.model.scores.evaluate import evaluate_file
 
         return evaluate_file(self, path, restrict)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Publish the model in a folder, given as a path or a URI."""
-        from w2v_spark.model.store import publish
+        from w2v_spark.model.formats.store import publish
 
         publish(self, os.fspath(path), overwrite)
 

@@ -9,7 +9,7 @@ import numpy as np
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.ranking import best_keys, pack, unpack
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.core.task import keep_probabilities
+from w2v_spark.core.sgd.tables import keep_probabilities
 from w2v_spark.errors import UserError
 from w2v_spark.model.search import unit_rows
 

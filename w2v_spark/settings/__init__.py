@@ -9,8 +9,10 @@ from pydantic_core import to_jsonable_python
 
 from w2v_spark.errors import UserError
 from w2v_spark.settings.baskets import BASKET_DEFAULTS, BasketSettings
-from w2v_spark.settings.reading import SourceSettings, TextSettings
-from w2v_spark.settings.runs import GateSettings, RunSettings
+from w2v_spark.settings.gates import GateSettings
+from w2v_spark.settings.reading import SourceSettings
+from w2v_spark.settings.runs import RunSettings
+from w2v_spark.settings.text import TextSettings
 from w2v_spark.settings.training import ExecutionSettings, ModelSettings, TrainingSettings
 from w2v_spark.storage import redact
 

@@ -1,4 +1,4 @@
-"""Where a run's model goes, what the run does about earlier ones, and what it must reach."""
+"""Where a run's model goes, and what the run does about earlier ones."""
 
 from typing import Annotated
 
@@ -29,24 +29,3 @@ class RunSettings(Options):
         description="A model to compare the result with. Unset: the one of --init-from.",
     )
     align: bool = Field(default=False, description="Rotate the result onto the previous model.")
-
-
-class GateSettings(Options):
-    evaluate: list[Location] = Field(
-        default=[],
-        description="A file of analogies or word pairs to score the result on. Repeatable.",
-    )
-    min_scores: dict[str, Annotated[float, Field(ge=-1, le=1)]] = Field(
-        default={},
-        description="The least score, up to 1, on each evaluation file: a job file's table.",
-    )
-    min_vocab: int | None = Field(default=None, ge=0, description="The least number of words.")
-    min_overlap: float | None = Field(
-        default=None,
-        ge=0,
-        le=1,
-        description="The least share of neighbours kept from the previous model.",
-    )
-    min_hit_rate: float | None = Field(
-        default=None, ge=0, le=1, description="The least hit rate on the held-out baskets."
-    )

@@ -1,1 +1,1 @@
-"""The Spark stages, one a file. Executors import these modules too."""
+"""The stages that run on Spark, a folder for each. Executors import these modules too."""

@@ -1,0 +1,92 @@
+from collections import Counter, defaultdict
+from itertools import pairwise
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from w2v_spark.core.plan import schedule
+from w2v_spark.core.plan.dealing import Block, Distinct
+from w2v_spark.core.plan.schedule import Plan
+from w2v_spark.core.round import train as sgd
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.sgd.kernels import Loss
+from w2v_spark.core.sgd.tables import Prediction, Tables
+
+TEXT = [[word, word + 1, word % 7] for word in range(100)] + [[1, 2]] * 50
+TOKENS = sum(map(len, TEXT))
+
+
+@st.composite
+def plans(draw, tokens=TOKENS):
+    epochs = draw(st.integers(1, 6))
+    warmup = draw(st.integers(0, tokens * epochs - 1))
+    return Plan(tokens, epochs, draw(st.integers(1, 5)), draw(st.integers(1, 14)), warmup, 0.05)
+
+
+def deal(splits, plan):
+    """What the encode stage does with Spark's shuffles."""
+    buckets, pieces, cells = defaultdict(list), defaultdict(list), defaultdict(list)
+    for split in splits:
+        for bucket, piece in Distinct.of(Sentences.from_lists(split)).split(3):
+            buckets[bucket].append(piece)
+    for bucket in buckets.values():
+        for placed in Distinct.union(bucket).placed(plan.seed):
+            for cell, rank, piece in placed.deal(plan):
+                pieces[cell, rank].append(piece)
+    for (cell, rank), parts in sorted(pieces.items()):
+        cells[cell].append(Block.assemble(rank, parts, plan, np.arange(101)))
+    return cells
+
+
+@given(plans())
+@example(Plan(TOKENS, 3, 2, 10, TOKENS, 0.05))
+@example(Plan(TOKENS, 3, 2, 10, 0, 0.05))
+def test_every_sentence_trains_once_an_epoch_whatever_the_rounds(plan):
+    seen = Counter()
+
+    def kernel(replica, tables, windows, rates, seed):
+        seen.update(map(tuple, windows.sentences.to_lists()))
+        return Loss()
+
+    tables = Tables.of(Prediction(), np.ones(101, int))
+    with (
+        patch.object(sgd, "load_kernel", lambda _: kernel),
+        patch.object(schedule, "BLOCK_TOKENS", 40),
+    ):
+        cells = deal([TEXT], plan)
+        for round_ in plan.schedule():
+            for cell in round_.cells:
+                sgd.train_cell(None, tables, plan, round_, cell, cells[cell])
+    assert seen == Counter(list(map(tuple, TEXT)) * plan.epochs)
+
+
+@given(plans(), st.permutations(TEXT), st.integers(1, len(TEXT) - 1))
+def test_row_order_and_file_splits_change_no_cell(plan, shuffled, cut):
+    def content(splits):
+        cells = deal(splits, plan).items()
+        return {cell: [(b.head, b.sentences.to_lists()) for b in blocks] for cell, blocks in cells}
+
+    assert content([shuffled[:cut], shuffled[cut:]]) == content([TEXT])
+
+
+def test_identical_sentences_spread_over_the_cells():
+    cells = deal([[[1, 2]] * 4000], Plan(8000, 1, 8, 1, 0, 0.05))
+    assert [len(blocks[0].sentences) for blocks in cells.values()] == pytest.approx([500] * 8, 0.2)
+
+
+@given(plans(tokens=3_000_000_000))
+def test_the_rate_only_falls_over_billions_of_tokens(plan):
+    rounds = list(plan.schedule())
+    rates = [rate for round_ in rounds for rate in round_.rates]
+    assert all(earlier >= later > 0 for earlier, later in pairwise(rates))
+    assert (rates[0], rates[-1]) == pytest.approx((0.05, 0.05e-4))
+    assert rounds[-1].number == plan.rounds
+    assert sum(round_.tokens for round_ in rounds) == pytest.approx(plan.tokens * plan.epochs)
+
+
+def test_the_mean_loss_still_moves_after_billions_of_predictions():
+    long_run = Loss(2.0 * 5e9, 5e9)
+    assert (long_run + Loss(1.0, 1)).mean < long_run.mean == 2

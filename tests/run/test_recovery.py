@@ -1,0 +1,111 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import w2v_spark
+from tests.planted import frame_of, topic_sentences
+from w2v_spark import Settings, UserError, pipeline
+from w2v_spark.run.checkpoints import Checkpoints
+
+SETTINGS = {"dim": 17, "sample": 0.01, "epochs": 3, "rounds": 3, "warmup_tokens": 500}
+
+
+class Killed(Exception):
+    pass
+
+
+def run(frame, output, stop_in=None, **settings):
+    """Returns the model, and the rounds that were trained."""
+    seen = []
+
+    def watch(state):
+        seen.append(state.history[-1]["round"] if state.history else None)
+        if stop_in is not None and seen[-1] == stop_in:
+            raise Killed
+
+    settings = SETTINGS | {"partitions": 2, "resume": True, "checkpoint_seconds": 0} | settings
+    return pipeline.run(frame, Settings(output=output, **settings), watch), seen[1:]
+
+
+@pytest.fixture(scope="module")
+def topics(spark):
+    return frame_of(spark, topic_sentences())
+
+
+@pytest.fixture(scope="module")
+def earlier(topics, tmp_path_factory):
+    """A finished run in `whole`, and the same run, killed in round 2, in `broken`."""
+    folder = tmp_path_factory.mktemp("earlier")
+    assert run(topics, folder / "whole")[1] == [0, 1, 2, 3]
+    with pytest.raises(Killed):
+        run(topics, folder / "broken", stop_in=2)
+    return folder
+
+
+@pytest.fixture
+def runs(earlier, tmp_path):
+    return shutil.copytree(earlier, tmp_path / "runs")
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_a_resumed_run_ends_with_the_vectors_of_an_unbroken_one(topics, runs):
+    assert names(runs) == ["broken.checkpoint", "whole"]
+    (runs / "broken.checkpoint/state-000003.json").write_text('{"format_version": 1, "ru')
+    model, rounds = run(topics, runs / "broken")
+    assert rounds == [2, 3]
+    np.testing.assert_array_equal(model.vectors, w2v_spark.load(runs / "whole").vectors)
+    assert names(runs) == ["broken", "whole"]
+
+
+def test_a_damaged_checkpoint_is_not_trusted(topics, runs):
+    with (runs / "broken.checkpoint/state-000002.npy").open("r+b") as file:
+        file.seek(1000)
+        file.write(bytes(8))
+    assert run(topics, runs / "broken")[1] == [0, 1, 2, 3]
+
+
+def test_resuming_a_finished_run_does_nothing(topics, runs):
+    manifest = (runs / "whole/manifest.json").read_bytes()
+    model, rounds = run(topics, runs / "whole", checkpoint_seconds=5)
+    assert (len(model), rounds) == (40, [])
+    assert (runs / "whole/manifest.json").read_bytes() == manifest
+
+
+@pytest.mark.parametrize("output", ["whole", "broken"])
+def test_other_settings_or_data_are_refused(spark, topics, runs, output):
+    with pytest.raises(UserError, match="another run: --window was 5, and is now 4"):
+        run(topics, runs / output, window=4)
+    first, *rest = topic_sentences()
+    same_counts = frame_of(spark, [" ".join(first.split()[::-1]), *rest])
+    with pytest.raises(UserError, match="another run: the data differs"):
+        run(same_counts, runs / output)
+    assert names(runs) == ["broken.checkpoint", "whole"]
+
+
+def test_the_old_model_stays_until_its_replacement_is_whole(topics, runs):
+    with pytest.raises(UserError, match="--overwrite"):
+        run(topics, runs / "whole", resume=False)
+    with pytest.raises(Killed):
+        run(topics, runs / "whole", stop_in=3, overwrite=True, seed=2)
+    assert w2v_spark.load(runs / "whole").manifest["settings"]["seed"] == 1
+    assert run(topics, runs / "whole", overwrite=True, seed=2)[1] == [3]
+    assert w2v_spark.load(runs / "whole").manifest["settings"]["seed"] == 2
+
+
+def test_an_update_in_place_is_not_applied_twice(topics, runs):
+    update = {"init_from": runs / "whole", "overwrite": True}
+    assert run(topics, runs / "whole", **update)[1] == [0, 1, 2, 3]
+    assert run(topics, runs / "whole", **update)[1] == []
+
+
+def test_checkpoints_wait_by_default_and_spare_other_files(runs):
+    checkpoints = Checkpoints(str(runs / "broken"))
+    state = checkpoints.latest().state()
+    (runs / "broken.checkpoint/notes.txt").write_text("mine")
+    checkpoints.remove()
+    checkpoints.save_if_due(state, {})
+    assert names(runs / "broken.checkpoint") == ["notes.txt"]

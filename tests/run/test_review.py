@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+import w2v_spark
+from w2v_spark import GateError, Model, Settings, UserError
+from w2v_spark.model.formats.store import publish
+from w2v_spark.run.review import Review
+
+WORDS = [f"w{number}" for number in range(200)]
+ROTATION = np.linalg.qr(np.random.default_rng(9).normal(size=(8, 8)))[0].astype("f4")
+
+
+def random_model(seed, rotation=None, **manifest):
+    matrices = np.random.default_rng(seed).normal(size=(2, 200, 8)).astype("f4")
+    inputs, outputs = matrices if rotation is None else matrices @ rotation
+    return Model(
+        words=WORDS,
+        counts=np.arange(200, 0, -1),
+        vectors=inputs,
+        output_vectors=outputs,
+        manifest=manifest,
+    )
+
+
+def approve(model, **settings):
+    return Review(Settings(dim=8, **settings), None).approve(model)
+
+
+@pytest.fixture
+def previous(tmp_path):
+    publish(random_model(0), str(tmp_path / "previous"))
+    return tmp_path / "previous"
+
+
+def test_aligning_undoes_a_rotation_of_both_matrices(previous):
+    unaligned = approve(random_model(0, ROTATION), previous=previous, min_overlap=0.99)
+    assert unaligned.manifest["previous"]["drift"] > 0.5
+    aligned, old = approve(unaligned, previous=previous, align=True), w2v_spark.load(previous)
+    assert aligned.manifest["previous"]["drift"] == pytest.approx(0, abs=1e-5)
+    np.testing.assert_allclose(aligned.vectors, old.vectors, atol=1e-4)
+    np.testing.assert_allclose(aligned.output_vectors, old.output_vectors, atol=1e-4)
+
+
+def test_an_unrelated_model_fails_the_overlap_gate(previous):
+    with pytest.raises(GateError, match=r"neighbour overlap is 0\.0\d+, and must reach 0\.5"):
+        approve(random_model(1), previous=previous, min_overlap=0.5)
+
+
+def test_scores_are_recorded_and_gated(tmp_path):
+    model, pairs = random_model(0), tmp_path / "pairs.txt"
+    pairs.write_text("".join(f"w0\t{w}\t{model.similarity('w0', w):.6f}\n" for w in WORDS[1:50]))
+    (result,) = approve(model, min_scores={str(pairs): 0.99}).manifest["evaluation"]
+    assert (result["score"], result["coverage"]) == (pytest.approx(1), 1)
+    with pytest.raises(GateError, match=r"score on .*pairs\.txt"):
+        approve(random_model(1), min_scores={str(pairs): 0.9})
+
+
+def test_the_hit_rate_is_gated():
+    model = random_model(0, baskets=[{"method": "model", "hit_rate": 0.2}])
+    with pytest.raises(GateError, match=r"hit rate is 0\.2, and must reach 0\.3"):
+        approve(model, min_hit_rate=0.3, basket_column="b", item_column="i", holdout=0.1)
+
+
+@pytest.mark.parametrize("setting", ["evaluate", "previous", "init_from"])
+def test_a_missing_reference_is_refused_before_training(tmp_path, setting):
+    missing = tmp_path / "missing"
+    with pytest.raises(UserError, match="missing"):
+        Review(Settings(**{setting: [missing] if setting == "evaluate" else missing}), None)

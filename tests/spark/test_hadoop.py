@@ -1,0 +1,57 @@
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from tests.model.samples import random_model
+from w2v_spark import UserError, load, storage
+from w2v_spark.model.formats.store import check_output
+from w2v_spark.spark.hadoop import hadoop_storage, spark_path
+
+
+@pytest.fixture
+def mount(spark, tmp_path):
+    """`viewfs://test/disk`: a file system that only Hadoop knows, over a temporary folder."""
+    properties = {
+        "fs.viewfs.mounttable.test.link./disk": tmp_path.as_uri(),
+        "fs.viewfs.impl.disable.cache": "true",
+    }
+    for key, value in properties.items():
+        spark.conf.set(key, value)
+    yield "viewfs://test/disk"
+    for key in (*properties, "fs.defaultFS"):
+        spark.conf.unset(key)
+
+
+def test_a_model_is_published_replaced_and_loaded_through_hadoop(spark, mount, tmp_path):
+    output, new = f"{mount}/my model", random_model(seed=1)
+    with hadoop_storage(spark):
+        check_output(output, False)
+        assert not list(tmp_path.iterdir())
+        random_model().save(output)
+        new.save(output, overwrite=True)
+        assert np.array_equal(load(output).vectors, new.vectors)
+        with pytest.raises(UserError, match="holds the input"):
+            check_output(output, True, [f"{output}/data/*"])
+        with pytest.raises(FileNotFoundError):
+            storage.read_bytes(f"{mount}/absent")
+        with pytest.raises(UserError, match="connector"):
+            load("nosuch:///model")
+    assert [path.name for path in tmp_path.iterdir()] == ["my model"]
+    assert np.array_equal(load(tmp_path / "my model").vectors, new.vectors)
+
+
+def test_a_plain_path_follows_hadoops_default_file_system(spark, mount, tmp_path):
+    spark.conf.set("fs.defaultFS", "viewfs://test/")
+    with hadoop_storage(spark):
+        storage.write_bytes("/disk/remote", b"1")
+        storage.write_bytes((tmp_path / "local").as_uri(), b"2")
+        assert spark_path("/disk/a") == f"{mount}/a"
+        assert spark_path((tmp_path / "a b").as_uri()) == f"file://{tmp_path}/a b"
+    assert [(tmp_path / name).read_text() for name in ("remote", "local")] == ["1", "2"]
+
+
+def test_a_bulk_job_reads_and_writes_through_hadoop(mount, tmp_path, run_cli):
+    random_model().save(tmp_path / "model")
+    status, _, err = run_cli("neighbors", f"{mount}/model", "--output", f"{mount}/near")
+    assert status == 0, err
+    assert len(pq.read_table(tmp_path / "near")) == 500

@@ -1,0 +1,106 @@
+"""The probe, on real workers whose Python is made to lack or to differ in something."""
+
+import logging
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import w2v_spark
+from w2v_spark.errors import UserError
+from w2v_spark.spark.probe import physical_memory, probe_workers
+
+
+@pytest.fixture
+def python_that_first_runs(spark, tmp_path, monkeypatch):
+    """Later jobs get a Python that runs these lines as it starts."""
+
+    def use(*lines):
+        (tmp_path / "sitecustomize.py").write_text("\n".join(["import sys", *lines]))
+        python = tmp_path / "python"
+        python.write_text(
+            f'#!/bin/sh\nPYTHONPATH="{tmp_path}:$PYTHONPATH" exec "{sys.executable}" "$@"\n'
+        )
+        python.chmod(0o755)
+        monkeypatch.setattr(spark.sparkContext, "pythonExec", str(python))
+
+    return use
+
+
+def without(module):
+    return f"sys.modules[{module!r}] = None"
+
+
+def with_version(module, version):
+    return f"import {module}; {module}.__version__ = {version!r}"
+
+
+def refusal(spark, needs=()):
+    with pytest.raises(UserError) as caught:
+        probe_workers(spark.sparkContext, needs)
+    assert "\n" not in str(caught.value)
+    assert "make bundle" in str(caught.value)
+    return str(caught.value)
+
+
+def test_healthy_workers_pass_in_one_job(spark):
+    context = spark.sparkContext
+    context.setLocalProperty("spark.jobGroup.id", "probe")
+    workers = probe_workers(context, ["json"])
+    context.setLocalProperty("spark.jobGroup.id", None)
+    assert (workers.slots, workers.have_numba, workers.memory) == (2, True, physical_memory())
+    assert len(context.statusTracker().getJobIdsForGroup("probe")) == 1
+
+
+def test_all_that_is_missing_is_named_at_once(spark, python_that_first_runs):
+    python_that_first_runs(*map(without, ["w2v_spark", "pyarrow", "numba"]))
+    message = refusal(spark, ["a_segmenter"])
+    for name in ("w2v_spark", "pyarrow", "a_segmenter"):
+        assert f"cannot import {name} " in message
+    assert "numpy" not in message
+    assert "numba" not in message
+
+
+def test_versions_that_cannot_work_are_named(spark, python_that_first_runs):
+    python_that_first_runs(
+        with_version("pyarrow", "12.0.1"),
+        with_version("numpy", "9.0.0"),
+        with_version("w2v_spark", "0.0.1"),
+        without("numba"),
+    )
+    message = refusal(spark)
+    assert "pyarrow 12.0.1, and needs 15.0 or newer" in message
+    assert "numpy 9.0.0, and the driver has" in message
+    assert f"w2v_spark 0.0.1, and the driver has {w2v_spark.__version__}" in message
+
+
+def test_stale_code_of_the_same_version_is_refused(spark, python_that_first_runs, tmp_path):
+    copy = shutil.copytree(Path(w2v_spark.__file__).parent, tmp_path / "old" / "w2v_spark")
+    (copy / "core" / "merge" / "rules.py").write_text("# An older merge.\n")
+    archive = shutil.make_archive(tmp_path / "old", "zip", copy.parent)
+    python_that_first_runs(f"sys.path.insert(0, {archive!r})", "import w2v_spark", without("numba"))
+    assert "code differs from the driver's" in refusal(spark)
+
+
+def test_harmless_differences_pass_with_a_warning(spark, python_that_first_runs, caplog):
+    python_that_first_runs(with_version("pyarrow", "99.0.0"), without("numba"))
+    with caplog.at_level(logging.WARNING):
+        assert not probe_workers(spark.sparkContext).have_numba
+    assert "executors have pyarrow 99.0.0" in caplog.text
+
+
+def test_another_python_version_is_named(spark, monkeypatch):
+    monkeypatch.setattr(spark.sparkContext, "pythonVer", "3.99")
+    own = f"{sys.version_info.major}.{sys.version_info.minor}"
+    assert f"run Python {own} and the driver runs 3.99" in refusal(spark)
+
+
+def test_a_python_that_is_not_there_is_named(spark, monkeypatch):
+    monkeypatch.setattr(spark.sparkContext, "pythonExec", "./environment/bin/python")
+    assert "cannot start ./environment/bin/python" in refusal(spark)
+
+
+def test_a_python_that_cannot_run_spark_is_explained(spark, python_that_first_runs):
+    python_that_first_runs(without("pyspark"))
+    assert "cannot start Spark's Python worker" in refusal(spark)

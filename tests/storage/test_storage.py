@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from tests.model.samples import random_model
+from w2v_spark import UserError, load, storage
+from w2v_spark.model.formats.store import check_output
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("cannot open s3a://AKIA:12/se+cret@bucket/a b", "cannot open s3a://bucket/a b"),
+        ("hdfs://me:password@host:8020/a", "hdfs://host:8020/a"),
+        ("s3://b/a?region=eu&secret_key=abc&x=1", "s3://b/a?region=eu&secret_key=***&x=1"),
+        ("hdfs://host:8020/user/me@corp/a", "hdfs://host:8020/user/me@corp/a"),
+        ("abfss://container@account/a", "abfss://container@account/a"),
+    ],
+)
+def test_credentials_and_nothing_else_are_redacted(text, shown):
+    assert storage.redact(text) == shown
+
+
+def test_names_go_before_the_options_of_a_uri():
+    assert storage.join("s3://b/a/?region=eu", "x", "y") == "s3://b/a/x/y?region=eu"
+    assert storage.sibling("s3://b/a/?region=eu", ".staged") == "s3://b/a.staged?region=eu"
+    assert storage.join("what?", "x") == "what?/x"
+    with pytest.raises(UserError, match="Name a folder inside"):
+        storage.sibling("s3://bucket/", ".staged")
+
+
+def test_a_path_and_its_file_uris_are_one_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "run 12:30" / "mô hình #1.gz"
+    storage.write_bytes("run 12:30/mô hình #1.gz", b"plain")
+    assert path.read_bytes() == b"plain"
+    for spelling in (str(path), path.as_uri(), f"file:{path}"):
+        assert storage.read_bytes(spelling) == b"plain"
+        assert storage.resolve(spelling) == str(path)
+    assert storage.list_files(".") == {"run 12:30/mô hình #1.gz": 5}
+    assert storage.sibling(".", ".staged") == f"{tmp_path}.staged"
+
+
+def test_an_unknown_scheme_is_refused_without_its_password():
+    with pytest.raises(UserError, match=r"Cannot open nosuch://127\.0\.0\.1/model"):
+        load("nosuch://me:hunter2@127.0.0.1/model")
+
+
+@pytest.fixture
+def s3_uri(monkeypatch):
+    """Makes URIs on a moto server, each with its endpoint, its region and dummy keys."""
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server.start()
+    endpoint = "{}:{}".format(*server.get_host_and_port())
+    pytest.importorskip("boto3").client(
+        "s3",
+        endpoint_url=f"http://{endpoint}",
+        region_name="us-east-1",
+        aws_access_key_id="dummy",
+        aws_secret_access_key="hunter2",
+    ).create_bucket(Bucket="models")
+    options = f"endpoint_override={endpoint}&scheme=http&region=us-east-1"
+    yield lambda path, scheme="s3": f"{scheme}://dummy:hunter2@{path}?{options}"
+    server.stop()
+
+
+def test_a_model_is_published_replaced_and_loaded_on_s3(s3_uri):
+    output, new = s3_uri("models/daily/my model", "s3a"), random_model(seed=1)
+    check_output(output, overwrite=False)
+    random_model().save(output)
+    new.save(output, overwrite=True)
+    assert np.array_equal(load(s3_uri("models/daily/my model")).vectors, new.vectors)
+    assert sorted(storage.list_files(s3_uri("models/daily"))) == [
+        f"my model/{name}"
+        for name in ("_SUCCESS", "data/part-00000.parquet", "manifest.json", "metadata/part-00000")
+    ]
+    for refused, message in (
+        (lambda: load(s3_uri("models/absent")), "no model at s3://models/absent"),
+        (lambda: check_output(output, False), "--overwrite"),
+        (lambda: check_output(s3_uri("no-bucket/model"), False), "Cannot write"),
+    ):
+        with pytest.raises(UserError, match=message) as refusal:
+            refused()
+        assert "hunter2" not in str(refusal.value)

@@ -1,0 +1,1 @@
+"""The parameters, and how the replicas' changes are merged into them."""

@@ -1,0 +1,119 @@
+"""Dealing sentences to cells and blocks by their content, so that file splits change nothing.
+
+Equal sentences first meet in a bucket, where each copy gets a number. The hash of the content
+with that number is a sentence's place in the shuffled corpus.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats, Hashes, Ints, mix, offsets_of
+from w2v_spark.core.plan.schedule import BLOCK_TOKENS, Plan
+from w2v_spark.core.sentences import Sentences
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct:
+    """Distinct sentences in the order of their hashes, and the copies of each."""
+
+    sentences: Sentences
+    hashes: Hashes
+    copies: Ints
+
+    @classmethod
+    def of(cls, sentences: Sentences) -> "Distinct":
+        hashes, first, copies = np.unique(sentences.hashes(), return_index=True, return_counts=True)
+        return cls(sentences.take(first), hashes, copies)
+
+    @classmethod
+    def union(cls, parts: Iterable["Distinct"]) -> "Distinct":
+        parts = list(parts)
+        hashes, first, which = np.unique(
+            np.concatenate([part.hashes for part in parts]), return_index=True, return_inverse=True
+        )
+        copies = np.bincount(which, np.concatenate([part.copies for part in parts]))
+        sentences = Sentences.concatenate(part.sentences for part in parts).take(first)
+        return cls(sentences, hashes, copies.astype(np.int64))
+
+    def fingerprint(self) -> int:
+        """Adds up, modulo 2**64, to the same number however the corpus is divided."""
+        return int((self.hashes * self.copies.astype(np.uint64)).sum())
+
+    def split(self, buckets: int) -> Iterator[tuple[int, "Distinct"]]:
+        for bucket, start, stop in _runs(_scale(self.hashes, buckets)):
+            sentences = self.sentences.between(start, stop)
+            yield bucket, Distinct(sentences, self.hashes[start:stop], self.copies[start:stop])
+
+    def placed(self, seed: int) -> Iterator["Placed"]:
+        """Every copy with its place, in pieces of bounded size."""
+        starts = offsets_of(self.copies)
+        mean_length = (self.sentences.lengths @ self.copies) / starts[-1]
+        step = max(1, int(2 * BLOCK_TOKENS / mean_length))
+        salt = mix(np.array([seed]))
+        for first in range(0, starts[-1], step):
+            copy = np.arange(first, min(first + step, starts[-1]))
+            which = np.searchsorted(starts, copy, "right") - 1
+            places = mix(mix(self.hashes[which] ^ salt) + (copy - starts[which]).astype(np.uint64))
+            order = np.argsort(places)
+            yield Placed(self.sentences.take(which[order]), places[order])
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """Sentences in the order of their places, which are uniform over 64 bits."""
+
+    sentences: Sentences
+    places: Hashes
+
+    def deal(self, plan: Plan) -> Iterator[tuple[int, int, "Placed"]]:
+        """Each piece with its cell and its block there. The warm-up's cell gets copies."""
+        for block, piece in self._split(plan.cells * plan.blocks_in_cell):
+            yield *divmod(block, plan.blocks_in_cell), piece
+        if plan.warmup_tokens:
+            copied = np.flatnonzero(_depth(self.places) < plan.warmup_share)
+            warmup = Placed(self.sentences.take(copied), self.places[copied])
+            for block, piece in warmup._split(plan.blocks_in_warmup):
+                yield plan.cells, block, piece
+
+    def _split(self, blocks: int) -> Iterator[tuple[int, "Placed"]]:
+        for block, start, stop in _runs(_scale(self.places, blocks)):
+            yield block, Placed(self.sentences.between(start, stop), self.places[start:stop])
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Number `rank` of its cell. The first `head` sentences are those of the warm-up."""
+
+    rank: int
+    sentences: Sentences
+    head: int
+
+    @classmethod
+    def assemble(cls, rank: int, pieces: Iterable[Placed], plan: Plan, model_ids: Ints) -> "Block":
+        pieces = list(pieces)
+        places = np.concatenate([piece.places for piece in pieces])
+        depth = _depth(places)
+        sentences = Sentences.concatenate(piece.sentences for piece in pieces)
+        order = np.lexsort([places, depth])
+        return cls(
+            rank, sentences.take(order).translate(model_ids), int((depth < plan.head_share).sum())
+        )
+
+
+def _scale(hashes: Hashes, count: int) -> Ints:
+    """A number below `count` from the high half of each hash; it keeps their order."""
+    return ((hashes >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)).astype(np.int64)
+
+
+def _depth(places: Hashes) -> Floats:
+    """How far into its block a sentence lies, from 0 to 1, by the low half of its place."""
+    return places.astype(np.uint32) / 2**32
+
+
+def _runs(ascending: Ints) -> Iterator[tuple[int, int, int]]:
+    values, starts = np.unique(ascending, return_index=True)
+    return zip(
+        values.tolist(), starts.tolist(), [*starts[1:].tolist(), len(ascending)], strict=False
+    )

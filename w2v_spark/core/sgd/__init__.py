@@ -1,0 +1,1 @@
+"""One replica's training: its rows, its tables and the kernels."""

@@ -1,0 +1,109 @@
+"""The objectives of the compiled kernel: each only chooses output rows and their signs."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.sgd.kernels.step import SLOTS, address, prefetch_row
+
+# A draw of noise serves again this many positions later, while its rows are still in the cache.
+NOISE_PERIOD = 32
+
+
+def cached_njit(function: Any) -> Any:
+    compiled = njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # There is no cache in a zip or on a read-only disk.
+        compiled.enable_caching()
+    return compiled
+
+
+class Chosen(NamedTuple):
+    """The outputs of a run of positions, as consecutive tiles of SLOTS slots.
+
+    Position `i` has tiles `first_tile[i]` to `first_tile[i + 1]`. An unused slot has the sign 0
+    and repeats a row of its position.
+    """
+
+    first_tile: Ints
+    rows: Ints
+    signs: Floats
+    offsets: Floats
+
+    @classmethod
+    def blank(cls, positions: int, tiles: int) -> "Chosen":
+        slots = tiles * SLOTS
+        return cls(np.zeros(positions + 1, int), np.zeros(slots, int), *np.zeros((2, slots), "f4"))
+
+
+@njit(inline="always")
+def _noise_word(slots: Ints, counter: int) -> Any:
+    """`NoiseTable.draw(mix(counter))`, for one counter."""
+    bits = np.uint64(counter) + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    slot = ((bits >> np.uint64(32)) * np.uint64(len(slots))) >> np.uint64(32)
+    own = np.uint64(np.uint32(bits) < slots[slot, 0])
+    alias = np.uint64(slots[slot, 1])
+    # Arithmetic, since the CPU cannot predict this branch.
+    return np.int64(alias + own * (slot - alias))
+
+
+@cached_njit
+def choose_by_noise(
+    chosen: Chosen,
+    targets: Ints,
+    tile: int,
+    negative: int,
+    slots: Ints,
+    logit_offsets: Floats,
+    counter: int,
+) -> None:
+    """The target, then `negative` noise words. NCE is the case that has logit offsets."""
+    first_tile, rows, signs, offsets = chosen
+    tiles, nce = -(-(negative + 1) // tile), len(logit_offsets) > 0
+    stride = tiles * SLOTS
+    for position in range(len(targets)):
+        first_tile[position + 1] = (position + 1) * tiles
+    for draw in range(tiles * tile):
+        first_slot, is_noise = draw // tile * SLOTS + draw % tile, 0 < draw <= negative
+        for position in range(len(targets)):
+            slot = np.uint64(first_slot + position * stride)
+            word, sign = np.int64(targets[position]), np.float32(draw == 0)
+            if is_noise:
+                if position < NOISE_PERIOD:
+                    word = _noise_word(slots, counter + position * negative + draw - 1)
+                else:
+                    word = rows[slot - np.uint64(NOISE_PERIOD * stride)]
+                sign = -np.float32(nce | (word != targets[position]))
+            rows[slot], signs[slot] = word, sign
+            if nce:
+                offsets[slot] = logit_offsets[word]
+
+
+@cached_njit
+def choose_by_tree(
+    chosen: Chosen, targets: Ints, tile: int, nodes: Ints, bits: Ints, starts: Ints
+) -> None:
+    """The inner nodes above the target. A 0 bit is the true label."""
+    first_tile, rows, signs, _ = chosen
+    for target in targets:
+        # Two cache lines hold most paths.
+        prefetch_row(32, address(nodes, starts[target]))
+        prefetch_row(1, address(bits, starts[target]))
+    tiles = 0
+    for position, target in enumerate(targets):
+        end = starts[target + 1]
+        for start in range(starts[target], end, tile):
+            for place in range(tile):
+                step, slot = (
+                    np.uint64(min(start + place, end - 1)),
+                    np.uint64(tiles * SLOTS + place),
+                )
+                rows[slot] = nodes[step]
+                signs[slot] = (start + place < end) * (1 - 2 * np.int32(bits[step]))
+            tiles += 1
+        first_tile[position + 1] = tiles

@@ -1,0 +1,85 @@
+"""What is to be learned: the model's form and its tables, broadcast once a run."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.sgd.huffman import Codes, codes_of
+from w2v_spark.core.sgd.noise import NoiseTable, noise_probabilities
+
+Architecture = Literal["skipgram", "cbow"]
+Objective = Literal["negative", "hierarchical", "nce", "softmax"]
+SampleFormula = Literal["paper", "word2vec"]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The settings that shape a prediction."""
+
+    architecture: Architecture = "skipgram"
+    objective: Objective = "negative"
+    window: int = 5
+    fixed_window: bool = False
+    negative: int = 5
+    noise_exponent: float = 0.75
+    sample: float = 0.0
+    sample_formula: SampleFormula = "paper"
+    # Sentences are sets: their order is drawn afresh in each pass.
+    unordered: bool = False
+    # A context word's step is divided by its window's size to this power.
+    pair_discount: float = 0.0
+
+    @property
+    def input_spread(self) -> float:
+        """The share of the inputs' variance that is left in what the outputs meet."""
+        if self.architecture == "skipgram":
+            return 1.0
+        reaches = np.arange(self.window if self.fixed_window else 1, self.window + 1)
+        return float(np.mean(1 / (2 * reaches)))
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    form: Prediction
+    keep: Floats
+    noise: NoiseTable
+    logit_offsets: Floats
+    codes: Codes = field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        form: Prediction,
+        counts: Ints,
+        tree: Ints | None = None,
+        noise_counts: Ints | None = None,
+    ) -> "Tables":
+        """The tables for these counts. Hierarchical softmax needs its `tree`."""
+        noise = noise_probabilities(
+            counts if noise_counts is None else noise_counts, form.noise_exponent
+        )
+        offsets = (
+            np.log(form.negative * noise.clip(1e-30)) if form.objective == "nce" else np.empty(0)
+        )
+        return cls(
+            form,
+            keep_probabilities(counts, form.sample, form.sample_formula),
+            NoiseTable.of(noise),
+            offsets.astype(np.float32),
+            codes_of(np.empty((0, 2), np.int32) if tree is None else tree),
+        )
+
+    @property
+    def words(self) -> int:
+        return len(self.keep)
+
+
+def keep_probabilities(counts: Ints, threshold: float, formula: SampleFormula) -> Floats:
+    """The chance that subsampling keeps each word."""
+    if threshold == 0:
+        return np.ones(len(counts), np.float32)
+    ratio = threshold * counts.sum() / counts
+    keep = np.sqrt(ratio) + (ratio if formula == "word2vec" else 0)
+    return np.asarray(keep.clip(max=1), np.float32)

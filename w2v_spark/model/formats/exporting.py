@@ -1,0 +1,116 @@
+"""Writing vectors in other tools' formats, a block of rows at a time."""
+
+import gzip
+import re
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from w2v_spark import storage
+from w2v_spark.core.arrays import Floats
+from w2v_spark.errors import UserError
+from w2v_spark.model.columns import vector_column
+from w2v_spark.model.model import Model
+from w2v_spark.storage.outputs import whole_file
+
+ExportFormat = Literal["word2vec-text", "word2vec-binary", "projector", "numpy"]
+
+_BLOCK_NUMBERS = 1 << 20
+# None of these formats can escape a character.
+_UNWRITABLE = {
+    "word2vec-text": r"[\s\0]|\A\Z",
+    "word2vec-binary": r"[\s\0]|\A\Z",
+    "projector": r"[^\S ]|\A *\Z",
+    "numpy": r"\0",
+}
+_PROJECTOR_FILES = ("vectors.tsv", "metadata.tsv", "projector_config.pbtxt")
+_PROJECTOR_CONFIG = """embeddings {
+  tensor_name: "word2vec"
+  tensor_path: "vectors.tsv"
+  metadata_path: "metadata.tsv"
+}
+"""
+
+
+def export_files(format: ExportFormat, output: str) -> list[str]:
+    """The files that `export` writes."""
+    if format == "projector":
+        return [storage.join(output, name) for name in _PROJECTOR_FILES]
+    return [output]
+
+
+def export(
+    model: Model, format: ExportFormat, output: str, limit: int | None = None
+) -> dict[str, str]:
+    """Write the first `limit` words. Returns the new spelling of each that the format forbids."""
+    if limit is not None and limit < 1:
+        raise UserError(f"--limit cannot be {limit}. Export 1 word or more.")
+    renamed = _respell(model.words[:limit], re.compile(_UNWRITABLE[format]))
+    words = [renamed.get(word, word) for word in model.words[:limit]]
+    vectors = model.vectors[:limit]
+    if format == "projector":
+        _write_projector(model, words, vectors, export_files(format, output))
+    elif format == "numpy":
+        with whole_file(output) as file:
+            np.savez(file, words=np.array(words), vectors=vectors, counts=model.counts[:limit])
+    else:
+        _write_word2vec(words, vectors, output, binary=format == "word2vec-binary")
+    return renamed
+
+
+def _respell(words: list[str], unwritable: re.Pattern[str]) -> dict[str, str]:
+    """Underscores for what cannot be written, and a number where that spelling is taken."""
+    taken, renamed = set(words), {}
+    for word in filter(unwritable.search, words):
+        spelling = stem = unwritable.sub("_", word)
+        number = 1
+        while spelling in taken:
+            number += 1
+            spelling = f"{stem}_{number}"
+        taken.add(spelling)
+        renamed[word] = spelling
+    return renamed
+
+
+def _write_word2vec(words: list[str], vectors: Floats, output: str, binary: bool) -> None:
+    rows = (row.astype("<f4").tobytes() for row in vectors) if binary else _as_text(vectors, " ")
+    with (
+        whole_file(output) as raw,
+        gzip.open(raw, "wb", 1) if output.endswith(".gz") else nullcontext(raw) as file,
+    ):
+        pending = bytearray(b"%d %d\n" % vectors.shape)
+        for word, row in zip(words, rows, strict=True):
+            pending += b"%s %s\n" % (word.encode(), row)
+            if len(pending) > _BLOCK_NUMBERS:
+                file.write(bytes(pending))
+                pending.clear()
+        file.write(bytes(pending))
+
+
+def _write_projector(model: Model, words: list[str], vectors: Floats, files: list[str]) -> None:
+    with whole_file(files[0]) as file:
+        file.writelines(row + b"\n" for row in _as_text(vectors, "\t"))
+    with whole_file(files[1]) as file:
+        # The projector takes a first line as a header only where there are several columns.
+        file.write(_tab_separated(list(model.describe(model.words[0]))))
+        for word, written in zip(model.words, words, strict=False):
+            file.write(_tab_separated([written, *list(model.describe(word).values())[1:]]))
+    with whole_file(files[2]) as file:
+        file.write(_PROJECTOR_CONFIG.encode())
+
+
+def _tab_separated(values: list[object]) -> bytes:
+    cells = (re.sub(r"\s", " ", "" if value is None else str(value)) for value in values)
+    return ("\t".join(cells) + "\n").encode()
+
+
+def _as_text(vectors: Floats, separator: str) -> Iterator[bytes]:
+    """Each row in the fewest digits that read back as the same float32."""
+    step = max(1, _BLOCK_NUMBERS // vectors.shape[1])
+    for start in range(0, len(vectors), step):
+        digits = vector_column(vectors[start : start + step]).cast(pa.list_(pa.string()))
+        yield from pc.binary_join(digits, separator).cast(pa.binary()).to_pylist()

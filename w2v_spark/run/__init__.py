@@ -1,0 +1,1 @@
+"""A run's life without Spark: its start, checkpoints, gates and progress."""

@@ -1,0 +1,29 @@
+"""What a model is scored on, and what it must reach to be published."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from w2v_spark.settings.base import Options
+from w2v_spark.settings.runs import Location
+
+
+class GateSettings(Options):
+    evaluate: list[Location] = Field(
+        default=[],
+        description="A file of analogies or word pairs to score the result on. Repeatable.",
+    )
+    min_scores: dict[str, Annotated[float, Field(ge=-1, le=1)]] = Field(
+        default={},
+        description="The least score, up to 1, on each evaluation file: a job file's table.",
+    )
+    min_vocab: int | None = Field(default=None, ge=0, description="The least number of words.")
+    min_overlap: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="The least share of neighbours kept from the previous model.",
+    )
+    min_hit_rate: float | None = Field(
+        default=None, ge=0, le=1, description="The least hit rate on the held-out baskets."
+    )

@@ -1,0 +1,1 @@
+"""Jobs that apply a trained model to a table."""

@@ -1,0 +1,1 @@
+"""From a DataFrame of text to tokens, phrases and counts."""

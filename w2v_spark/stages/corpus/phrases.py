@@ -1,0 +1,65 @@
+"""Learning phrases. Pairs are counted and scored on executors; only the phrases leave them."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD
+
+from w2v_spark.core.arrays import Floats, Hashes, Ints
+from w2v_spark.core.text import pairs
+from w2v_spark.core.text.buffers import to_arrow, to_numpy
+from w2v_spark.core.text.phrases import Phrases
+from w2v_spark.core.text.tallies import Tally, running_sums
+from w2v_spark.spark.jvm import exchange
+from w2v_spark.stages.corpus.count import bucket_count, count_words
+from w2v_spark.stages.corpus.tokenize import CountedTokens
+
+if TYPE_CHECKING:
+    from w2v_spark.settings.text import TextSettings
+
+_THRESHOLDS = {"npmi": 0.5, "discounted": 100.0}
+
+
+def learn_pass(
+    blocks: "RDD[CountedTokens]", number: int, connectors: pa.Array, settings: "TextSettings"
+) -> Phrases:
+    """One pass, in two jobs: count the words, then the pairs of those frequent enough."""
+    min_count, by_npmi = settings.phrase_min_count, settings.phrase_score == "npmi"
+    given = settings.phrase_threshold
+    threshold = _THRESHOLDS[settings.phrase_score] if given is None else given
+    census = count_words(blocks, min_count, pairs.MAX_WORDS)
+    tokens, buckets = census.account["tokens"], bucket_count(blocks)
+    lexicon = pairs.Lexicon(census.vocabulary.words, connectors)
+    shared = blocks.context.broadcast((lexicon, census.vocabulary.counts))
+
+    def count_pairs(items: Iterable[CountedTokens]) -> Iterator[tuple[int, int, Tally]]:
+        def tallies() -> Iterator[Tally]:
+            for block, _ in items:
+                keys, counts = np.unique(shared.value[0].pairs_in(block)[0], return_counts=True)
+                yield Tally(to_arrow(keys), counts)
+
+        for tally in running_sums(tallies()):
+            yield from ((bucket, 0, part) for bucket, part in tally.scatter(buckets))
+
+    def score(arrivals: Iterable[Tally]) -> Iterator[tuple[Hashes, Ints, Floats]]:
+        for tally in running_sums(arrivals, max_keys=None):
+            frequent = tally.at_least(min_count)
+            keys, word_counts = to_numpy(frequent.keys), shared.value[1]
+            first, _, _, last = pairs.unpack(keys)
+            figures = (frequent.counts, word_counts[first], word_counts[last], tokens)
+            scores = pairs.npmi(*figures) if by_npmi else pairs.discounted(*figures, min_count)
+            chosen = scores > threshold
+            yield keys[chosen], frequent.counts[chosen], scores[chosen]
+
+    found = exchange(blocks.mapPartitions(count_pairs), buckets).mapPartitions(score).collect()
+    shared.destroy()
+    nothing = (np.zeros(0, np.uint64), np.zeros(0, np.int64), np.zeros(0))
+    keys, counts, scores = map(np.concatenate, zip(nothing, *found, strict=True))
+    return Phrases.from_pairs(lexicon, keys, counts, scores, number)
+
+
+def join_phrases(blocks: "RDD[CountedTokens]", phrases: Phrases) -> "RDD[CountedTokens]":
+    # Spark broadcasts a large closure by itself, and drops it with the RDD.
+    return blocks.map(lambda item: (phrases.apply(item[0]), item[1]))

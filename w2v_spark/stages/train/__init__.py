@@ -1,0 +1,1 @@
+"""From tokens to trained parameters: the plan, the cells and the rounds."""
