@@ -10,6 +10,7 @@ from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.model import Model, load
 from w2v_spark.run.progress import log_round
 from w2v_spark.run.recovery import Recovery
+from w2v_spark.run.refine import refine
 from w2v_spark.run.review import Review
 from w2v_spark.run.start import Start, carried_over
 from w2v_spark.settings import Settings
@@ -53,8 +54,9 @@ def run(
         check_kernel(settings.kernel, workers)
 
         frame, reading = filter_rows(frame, settings), settings
-        if baskets := prepare_baskets(frame, settings) if settings.is_baskets else None:
+        if baskets := prepare_baskets(frame, settings, base) if settings.is_baskets else None:
             cleanup.callback(baskets.release)
+            settings = baskets.settings
             frame, reading = baskets.frame, settings.model_copy(update={"text_column": None})
         corpus = prepare_corpus(frame, reading, carried_over(base))
         cleanup.callback(corpus.release)
@@ -82,7 +84,8 @@ def run(
             watch(state)
             recovery.checkpoint(state)
 
-        model = assemble_model(state, start, corpus, settings, recovery.run)
+        start.temper(state.parameters, plan.seed)
+        model = refine(assemble_model(state, start, corpus, settings, recovery.run), settings, base)
         model = review.approve(baskets.finish(model) if baskets else model)
         recovery.publish(model)
         return model

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from w2v_spark.core.arrays import Ints
+from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.merge.parameters import Parameters
 from w2v_spark.core.sgd.huffman import grow_tree, huffman_tree
 from w2v_spark.core.sgd.tables import Prediction, Tables
@@ -41,6 +41,8 @@ class Start:
     corpus_counts: Ints
     base: Model | None
     tree: Ints | None = None
+    # For each input row, then each output row: the share of its move that it keeps. None: all.
+    move_shares: Floats | None = None
 
     @classmethod
     def of(cls, corpus: Vocabulary, base: Model | None, settings: "Settings") -> "Start":
@@ -76,6 +78,12 @@ class Start:
             elif base.output_vectors is not None:
                 parameters.outputs[rows] = base.output_vectors
         return parameters
+
+    def temper(self, trained: Parameters, seed: int) -> None:
+        """Take back part of each row's move, where `move_shares` asks for it."""
+        if self.move_shares is not None:
+            before = self.parameters(trained.matrix.shape[1], seed).matrix
+            trained.matrix[:] = before + self.move_shares[:, None] * (trained.matrix - before)
 
     def _ids_in(self, base: Model) -> Ints:
         return self.vocabulary.ids_of(_words(base))

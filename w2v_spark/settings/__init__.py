@@ -14,11 +14,13 @@ from w2v_spark.settings.reading import SourceSettings
 from w2v_spark.settings.runs import RunSettings
 from w2v_spark.settings.text import TextSettings
 from w2v_spark.settings.training import ExecutionSettings, ModelSettings, TrainingSettings
+from w2v_spark.settings.unseen import UnseenSettings
 from w2v_spark.storage import redact
 
 
 class Settings(
     GateSettings,
+    UnseenSettings,
     ExecutionSettings,
     TrainingSettings,
     ModelSettings,

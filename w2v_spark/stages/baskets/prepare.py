@@ -31,7 +31,7 @@ class Baskets:
     _cached: DataFrame
     _descriptions: DataFrame | None
     _figures: dict[str, int]
-    _settings: "Settings"
+    settings: "Settings"
 
     @property
     def frame(self) -> DataFrame:
@@ -43,8 +43,8 @@ class Baskets:
         manifest = model.manifest | {"corpus": model.manifest["corpus"] | self._figures}
         items = model.items if self._descriptions is None else item_table(self._descriptions, model)
         if self._figures["held_out_baskets"]:
-            held, k = self._part(held=True), self._settings.holdout_k
-            if scores := score_holdout(model, self.frame, held, k, not self._settings.unordered):
+            held, k = self._part(held=True), self.settings.holdout_k
+            if scores := score_holdout(model, self.frame, held, k, not self.settings.unordered):
                 manifest["baskets"] = scores
         return dataclasses.replace(model, items=items, manifest=manifest)
 
@@ -55,7 +55,7 @@ class Baskets:
         return self._cached.where(sql.col("useful") & (sql.col("held") == held))
 
 
-def prepare_baskets(frame: DataFrame, settings: "Settings") -> Baskets:
+def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None = None) -> Baskets:
     descriptions = find_descriptions(frame, settings)
     grouped = group(frame, settings)
     size = sql.size(sql.array_distinct("items"))
