@@ -5,7 +5,7 @@ import pytest
 from tests.model.samples import random_model
 from w2v_spark import UserError, load, storage
 from w2v_spark.model.formats.store import check_output
-from w2v_spark.spark.hadoop import hadoop_storage, spark_path
+from w2v_spark.spark.hadoop import hadoop_storage, spark_path, surely_local
 
 
 @pytest.fixture
@@ -32,6 +32,12 @@ def test_a_model_is_published_replaced_and_loaded_through_hadoop(spark, mount, t
         assert np.array_equal(load(output).vectors, new.vectors)
         with pytest.raises(UserError, match="holds the input"):
             check_output(output, True, [f"{output}/data/*"])
+        manifest = f"{output}/manifest.json"
+        for offset, length in (3, 20), (5, 10**6), (10**6, 1):
+            expected = storage.read_bytes(manifest)[offset : offset + length]
+            assert storage.read_range(manifest, offset, length).to_pybytes() == expected
+        with storage.arrow_only(), pytest.raises(UserError, match="without Spark"):
+            storage.kind("nosuch:///model")
         with pytest.raises(FileNotFoundError):
             storage.read_bytes(f"{mount}/absent")
         with pytest.raises(UserError, match="connector"):
@@ -55,3 +61,19 @@ def test_a_bulk_job_reads_and_writes_through_hadoop(mount, tmp_path, run_cli):
     status, _, err = run_cli("neighbors", f"{mount}/model", "--output", f"{mount}/near")
     assert status == 0, err
     assert len(pq.read_table(tmp_path / "near")) == 500
+
+
+def test_a_connect_server_gets_a_plain_path_as_it_was_meant(tmp_path, monkeypatch):
+    (tmp_path / "link").symlink_to(tmp_path / "elsewhere")
+    monkeypatch.chdir(tmp_path)
+    with storage.arrow_only():
+        assert spark_path("link/a") == f"{tmp_path}/link/a"
+        assert spark_path((tmp_path / "a b").as_uri()) == f"file://{tmp_path}/a b"
+        assert spark_path("s3a://bucket/a") == "s3a://bucket/a"
+
+
+def test_no_path_is_surely_local_under_connect(monkeypatch):
+    assert surely_local("file:/a", master="local[2]")
+    assert not surely_local("file:/a", master="sc://127.0.0.1")
+    monkeypatch.setenv("SPARK_REMOTE", "sc://127.0.0.1")
+    assert not surely_local("file:/a")

@@ -82,3 +82,10 @@ def test_a_model_is_published_replaced_and_loaded_on_s3(s3_uri):
         with pytest.raises(UserError, match=message) as refusal:
             refused()
         assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("offset", "length"), [(0, 10), (3, 4), (8, 5), (10, 1), (99, 1), (2, 0)])
+def test_a_range_is_a_slice_of_the_file(tmp_path, offset, length):
+    (tmp_path / "digits").write_bytes(content := b"0123456789")
+    found = storage.read_range(str(tmp_path / "digits"), offset, length)
+    assert found.to_pybytes() == content[offset : offset + length]

@@ -3,28 +3,38 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from w2v_spark import storage
+from w2v_spark.spark.cluster import is_connect
 
 _CLUSTER_VARIABLES = ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME")
 
 
 def hadoop_storage(spark: SparkSession) -> AbstractContextManager[None]:
-    """Within the block, a path means to `storage` what it means to Spark."""
+    """Within the block, a path means to `storage` what it means to Spark.
+
+    A Spark Connect client has no Hadoop, so there `storage` keeps to PyArrow.
+    """
+    if is_connect(spark):
+        return storage.arrow_only()
     hadoop = _Hadoop(spark)
     return storage.using(hadoop, plain_paths=not hadoop.default_is_local())
 
 
-def surely_local(*paths: str | None) -> bool:
-    """Whether all can be checked before Spark starts, whose settings may move a plain path."""
+def surely_local(*paths: str | None, master: str | None = None) -> bool:
+    """Whether all can be checked before Spark starts, whose settings may move a plain path.
+
+    Under Spark Connect none can, since even a `file:` URI may name the server's disk.
+    """
+    if os.environ.get("SPARK_REMOTE") or (master or "").startswith("sc://"):
+        return False
     may_move = any(map(os.environ.get, _CLUSTER_VARIABLES))
     return all(
         path.startswith("file:") or not (may_move or storage.is_remote(path))
@@ -36,6 +46,9 @@ def spark_path(uri: str) -> str:
     """The path as Spark's readers and writers take it. Call it inside `hadoop_storage`."""
     if storage.is_remote(uri):
         return uri
+    if storage.is_arrow_only():
+        # The Connect server has its own links and its own default file system.
+        return ("file://" if uri.startswith("file:") else "") + storage.local_path(uri).as_posix()
     place = storage.resolve(uri)
     return place if storage.is_remote(place) else f"file://{place}"
 
@@ -45,6 +58,7 @@ class _Hadoop:
 
     def __init__(self, spark: SparkSession) -> None:
         session: Any = spark
+        self._jvm = session._jvm
         self._fs = session._jvm.org.apache.hadoop.fs
         self._configuration = session._jsparkSession.sessionState().newHadoopConf()
 
@@ -73,6 +87,18 @@ class _Hadoop:
             with pa.OSFile(str(spool)) as file:
                 yield file
 
+    def read_range(self, uri: str, offset: int, length: int) -> pa.Buffer:
+        with self._open(uri) as (system, path), closing(system.open(path)) as stream:
+            length = min(length, system.getFileStatus(path).getLen() - offset)
+            if length <= 0:
+                return pa.py_buffer(b"")
+            stream.seek(offset)
+            with _spool() as spool:
+                target = self._jvm.java.io.FileOutputStream(str(spool))
+                with closing(target):
+                    self._jvm.org.apache.commons.io.IOUtils.copyLarge(stream, target, 0, length)
+                return pa.py_buffer(spool.read_bytes())
+
     @contextmanager
     def writer(self, uri: str) -> Iterator[pa.NativeFile]:
         with _spool() as spool:
@@ -96,6 +122,8 @@ class _Hadoop:
 
     @contextmanager
     def _open(self, uri: str) -> Iterator[tuple[Any, Any]]:
+        from py4j.protocol import Py4JJavaError  # A Connect client has no Py4J.
+
         try:
             path = self._fs.Path(uri)
             yield path.getFileSystem(self._configuration), path

@@ -33,13 +33,18 @@ class FileSystem(Protocol):
     def kind(self, uri: str) -> Kind | None: ...
     def list_files(self, folder: str) -> dict[str, int]: ...
     def reader(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
+    def read_range(self, uri: str, offset: int, length: int) -> pa.Buffer: ...
     def writer(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
     def delete(self, uri: str) -> None: ...
 
 
 class _Arrow:
     def resolve(self, uri: str) -> str:
-        return redact(join(uri)).partition("?")[0] if is_remote(uri) else str(_local(uri).resolve())
+        return (
+            redact(join(uri)).partition("?")[0]
+            if is_remote(uri)
+            else str(local_path(uri).resolve())
+        )
 
     def kind(self, uri: str) -> Kind | None:
         system, path = _open(uri)
@@ -60,6 +65,11 @@ class _Arrow:
     def reader(self, uri: str) -> pa.NativeFile:
         system, path = _open(uri)
         return system.open_input_file(path)
+
+    def read_range(self, uri: str, offset: int, length: int) -> pa.Buffer:
+        with self.reader(uri) as file:
+            file.seek(min(offset, file.size()))
+            return file.read_buffer(min(length, file.size() - file.tell()))
 
     def writer(self, uri: str) -> pa.NativeFile:
         system, path = _open(uri)
@@ -84,6 +94,16 @@ def using(system: FileSystem, *, plain_paths: bool) -> Iterator[None]:
         yield
     finally:
         _borrowed.reset(token)
+
+
+def arrow_only() -> AbstractContextManager[None]:
+    """Within the block, every path goes to PyArrow's file systems, as it does on an executor."""
+    return using(_ARROW, plain_paths=False)
+
+
+def is_arrow_only() -> bool:
+    """Whether the caller is inside an `arrow_only` block."""
+    return _borrowed.get() == (_ARROW, False)
 
 
 def redact(text: str) -> str:
@@ -154,6 +174,12 @@ def read_bytes(uri: str) -> bytes:
         return bytes(file.read())
 
 
+def read_range(uri: str, offset: int, length: int) -> pa.Buffer:
+    """`length` bytes from `offset`, or fewer where the file ends. Only they are fetched."""
+    with _system_for(uri) as system:
+        return system.read_range(uri, offset, length)
+
+
 def write_bytes(uri: str, content: bytes) -> None:
     with writer(uri) as file:
         file.write(content)
@@ -196,7 +222,8 @@ def _system_for(uri: str) -> Iterator[FileSystem]:
         raise
 
 
-def _local(uri: str) -> Path:
+def local_path(uri: str) -> Path:
+    """A plain path or a `file:` URI as an absolute path. Links are not followed."""
     if uri.startswith("file:"):
         uri = unquote(re.sub(r"^file:(//(localhost)?)?", "", uri))
     return Path(os.path.abspath(uri))  # noqa: PTH100 (`absolute` would keep `..`)
@@ -204,7 +231,7 @@ def _local(uri: str) -> Path:
 
 def _open(uri: str) -> tuple[pafs.FileSystem, str]:
     if not is_remote(uri):
-        return pafs.LocalFileSystem(), _local(uri).as_posix()
+        return pafs.LocalFileSystem(), local_path(uri).as_posix()
     location, mark, query = re.sub(r"^s3[an]:", "s3:", uri).partition("?")
     scheme, _, rest = location.partition("://")
     host, _, path = rest.partition("/")
