@@ -1,89 +1,239 @@
 """Completing a basket. Each item predicts what is bought with it, and the votes are averaged."""
 
+import dataclasses
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Bools, Floats, Ints
 from w2v_spark.core.ranking import best_keys, pack, unpack
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.tables import keep_probabilities
 from w2v_spark.errors import UserError
+from w2v_spark.model.lookup import Lookup
 from w2v_spark.model.search import unit_rows
 
 if TYPE_CHECKING:
     from w2v_spark.model.model import Model
 
-# These three were chosen on validation baskets. docs/product2vec.md has the formula.
-POPULARITY = 0.65
-SHARPNESS = 1.5
-# Alike items pool their evidence, which a rare pair lacks.
-LIKENESS = 2.0
+Item = str | int
+# One item, several with the oldest first, or a weight for each.
+Basket = Item | Iterable[Item] | Mapping[Any, float]
 
 # The most scores held at once, and the most items that vote at once.
 _BLOCK_SCORES = 1 << 24
 _BLOCK_VOTERS = 256
 
 
-@dataclass(frozen=True, eq=False)
-class Recommender:
-    """Item `j` has the logit `voters[i] @ candidates[j] + bias[j]` in the vote of item `i`."""
+@dataclass(frozen=True)
+class Scoring:
+    """The weights of the formula in docs/product2vec.md. The defaults serve where none were fit."""
 
-    voters: Floats
-    candidates: Floats
-    bias: Floats
+    sharpness: float = 1.5
+    popularity: float = 0.65
+    # Alike items pool their evidence, which a rare pair lacks.
+    likeness: float = 2.0
+    # What is left of a vote after each later item or, in a history, each later order.
+    decay: float = 1.0
 
     @classmethod
-    def of(cls, model: "Model", popularity: float | None = None) -> "Recommender":
+    def of(cls, manifest: Mapping[str, Any], history: bool = False) -> "Scoring":
+        if stored := manifest.get("history_scoring" if history else "scoring"):
+            return cls(**stored)
+        given = manifest.get("settings", {}).get("popularity")
+        return cls() if given is None else cls(popularity=given)
+
+
+class Query(NamedTuple):
+    """The arguments of `Recommender.rank` for one basket or history."""
+
+    items: Sentences
+    weights: Floats | None = None
+    ages: Ints | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Recommender:
+    """Item `j` has the logit `query_vectors[i] @ candidate_vectors[j]` in the vote of item `i`."""
+
+    query_vectors: Floats
+    candidate_vectors: Floats
+    counts: Ints
+    decay: float
+
+    @classmethod
+    def of(
+        cls, model: "Model", popularity: float | None = None, history: bool = False
+    ) -> "Recommender":
+        """With the model's own weights for baskets, or for customers' histories."""
+        scoring = Scoring.of(model.manifest, history)
+        if popularity is not None:
+            if not (math.isfinite(popularity) and 0 <= popularity <= 2):
+                raise UserError(f"--popularity cannot be {popularity}. Give a number from 0 to 2.")
+            scoring = dataclasses.replace(scoring, popularity=popularity)
+        return cls.weighted(model, scoring)
+
+    @classmethod
+    def weighted(cls, model: "Model", scoring: Scoring) -> "Recommender":
         if model.output_vectors is None:
             raise UserError(
                 "Completing a basket takes output vectors, and this model has none. "
                 "Train with --objective negative, or ask for `similar` items."
             )
-        settings = model.manifest.get("settings", {})
-        popularity = settings.get("popularity", POPULARITY) if popularity is None else popularity
-        if not (math.isfinite(popularity) and 0 <= popularity <= 2):
-            raise UserError(f"--popularity cannot be {popularity}. Give a number from 0 to 2.")
-        # Negative sampling and subsampling each leave a function of the count in the logit.
-        counts, power = model.counts.clip(1), popularity - 1
-        if settings.get("objective", "negative") == "negative":
-            power += settings.get("noise_exponent", 0.75)
-        formula = settings.get("sample_formula", "paper")
-        kept = keep_probabilities(counts, settings.get("sample", 0), formula)
-        unit = unit_rows(model.vectors)
+        unit, ones = unit_rows(model.vectors), np.ones((len(model), 1))
+        bias = sampling_bias(model) + (scoring.popularity - 1) * np.log(model.counts.clip(1))
+        queries = [scoring.sharpness * model.vectors, scoring.likeness * unit, ones]
+        candidates = [model.output_vectors, unit, scoring.sharpness * bias[:, None]]
         return cls(
-            np.hstack([SHARPNESS * model.vectors, LIKENESS * unit], dtype=np.float32),
-            np.hstack([model.output_vectors, unit], dtype=np.float32),
-            (SHARPNESS * (power * np.log(counts) - np.log(kept))).astype(np.float32),
+            np.hstack(queries, dtype=np.float32),
+            np.hstack(candidates, dtype=np.float32),
+            model.counts,
+            scoring.decay,
         )
 
-    def rank(self, baskets: Sentences, k: int) -> tuple[Ints, Floats]:
-        """The ids and scores of the `k` best items that each basket lacks; -1 if they run out."""
-        size = len(self.bias)
+    def rank(
+        self,
+        baskets: Sentences,
+        k: int,
+        weights: Floats | None = None,
+        ages: Ints | None = None,
+        *,
+        allowed: Bools | None = None,
+        fallback: bool = False,
+    ) -> tuple[Ints, Floats]:
+        """The ids and scores of the `k` best allowed items that each basket lacks, then -1.
+
+        `weights` and `ages` have an entry for each of `baskets.ids`: see `vote_weights`. With
+        `fallback`, an empty basket gets the best sellers, scored by their share of all sales.
+        """
+        size = len(self.counts)
         keys = np.full((len(baskets), min(k, size)), -1, np.int64)
+        weights = vote_weights(baskets, self.decay, weights, ages)
         step = max(1, min(_BLOCK_VOTERS, _BLOCK_SCORES // size))
-        filled = np.flatnonzero(baskets.lengths)
+        is_empty = baskets.lengths == 0
+        filled = np.flatnonzero(~is_empty)
         for block in baskets.take(filled).batches(step):
             rows, filled = filled[: len(block)], filled[len(block) :]
-            keys[rows] = best_keys(pack(self._mean_votes(block, step), np.arange(size)), k)
+            own, weights = weights[: len(block.ids)], weights[len(block.ids) :]
+            keys[rows] = _best(self._mean_votes(block, own, step), allowed, k)
+        if fallback and is_empty.any():
+            keys[is_empty] = _best(self.counts[None] / max(1, self.counts.sum()), allowed, k)
         return unpack(keys)
 
-    def _mean_votes(self, baskets: Sentences, step: int) -> Floats:
+    def log_totals(self, items: Ints) -> Floats:
+        """For each item, the number `t` for which its vote for another is `exp(logit - t)`."""
+        totals = np.empty(len(items), np.float32)
+        step = max(1, min(_BLOCK_VOTERS, _BLOCK_SCORES // len(self.counts)))
+        for first in range(0, len(items), step):
+            votes, peaks = self._votes(items[first : first + step])
+            totals[first : first + step] = peaks + np.log(votes.sum(axis=1))
+        return totals
+
+    def _votes(self, voting: Ints) -> tuple[Floats, Floats]:
+        """`exp(logit - peak)` for each voter and every other item, and the voters' peaks."""
+        votes = self.query_vectors[voting] @ self.candidate_vectors.T
+        votes[np.arange(len(voting)), voting] = np.finfo(np.float32).min
+        peaks = votes.max(axis=1)
+        votes -= peaks[:, None]
+        return np.exp(votes, out=votes), peaks
+
+    def _mean_votes(self, baskets: Sentences, weights: Floats, step: int) -> Floats:
         items, columns = np.unique(baskets.ids, return_inverse=True)
         owners = baskets.sentence_of_token
         shares = np.zeros((len(baskets), len(items)), np.float32)
-        shares[owners, columns] = 1
-        shares /= shares.sum(axis=1, keepdims=True)
-        scores = np.zeros((len(baskets), len(self.bias)), np.float32)
+        np.add.at(shares, (owners, columns), weights)
+        scores = np.zeros((len(baskets), len(self.counts)), np.float32)
         for first in range(0, len(items), step):
-            voting = items[first : first + step]
-            votes = self.voters[voting] @ self.candidates.T
-            votes += self.bias
-            votes[np.arange(len(voting)), voting] = np.finfo(np.float32).min
-            votes -= votes.max(axis=1, keepdims=True)
-            np.exp(votes, out=votes)
+            votes, _ = self._votes(items[first : first + step])
             scores += (shares[:, first : first + step] / votes.sum(axis=1)) @ votes
         scores[owners, baskets.ids] = -1
         return scores
+
+
+def sampling_bias(model: "Model") -> Floats:
+    """What turns `input @ output` into a log probability, by undoing noise and subsampling."""
+    settings, counts = model.manifest.get("settings", {}), model.counts.clip(1)
+    is_negative = settings.get("objective", "negative") == "negative"
+    power = settings.get("noise_exponent", 0.75) if is_negative else 0
+    formula = settings.get("sample_formula", "paper")
+    kept = keep_probabilities(counts, settings.get("sample", 0), formula)
+    bias: Floats = power * np.log(counts) - np.log(kept)
+    return bias
+
+
+def vote_weights(
+    baskets: Sentences, decay: float, weights: Floats | None = None, ages: Ints | None = None
+) -> Floats:
+    """Each entry's share of its basket's votes.
+
+    Given `weights` (0 or more) hold as they are. `ages` count the orders since each purchase of a
+    history. With neither, an item votes once, and its age is the number of items after it.
+    """
+    owners = baskets.sentence_of_token
+    if weights is None and ages is not None:
+        newest = np.full(len(baskets), np.iinfo(np.int64).max)
+        np.minimum.at(newest, owners, ages)
+        weights = np.float64(decay) ** (ages - newest[owners])
+    elif weights is None:
+        pairs = owners << 32 | baskets.ids
+        is_last = np.zeros(len(pairs), bool)
+        is_last[::-1][np.unique(pairs[::-1], return_index=True)[1]] = True
+        seen = np.cumsum(is_last)
+        weights = is_last * np.float64(decay) ** (seen[baskets.offsets[owners + 1] - 1] - seen)
+    totals = np.bincount(owners, weights, len(baskets))
+    shares: Floats = (weights / np.where(totals > 0, totals, 1)[owners]).astype(np.float32)
+    return shares
+
+
+def basket_query(lookup: Lookup, basket: Basket, skip_unknown: bool) -> Query:
+    """The query for a basket as a caller writes it."""
+    items = _listed(basket)
+    if not items and not skip_unknown:
+        raise UserError("The basket is empty. Name at least one item.")
+    rows = _rows(lookup, items, skip_unknown)
+    known = Sentences.from_lists([rows[rows >= 0].tolist()])
+    if not isinstance(basket, Mapping):
+        return Query(known)
+    for item, weight in basket.items():
+        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+            raise UserError(f"The weight of {item!r} cannot be {weight!r}. Give 0 or more.")
+    if items and not any(basket.values()):
+        raise UserError("Every weight is 0. Give at least one item a weight above it.")
+    return Query(known, np.array(list(basket.values()), np.float64)[rows >= 0])
+
+
+def history_query(lookup: Lookup, orders: Iterable[Basket], skip_unknown: bool) -> Query:
+    """The query for a customer's orders, the oldest first. An order is one item or several."""
+    listed = _listed(orders)
+    if any(isinstance(order, Mapping) for order in (orders, *listed)):
+        raise UserError("A history takes no weights. Give them to `recommend`, as one mapping.")
+    bought = [list(dict.fromkeys(_listed(order))) for order in listed]
+    if not any(bought) and not skip_unknown:
+        raise UserError("The history is empty. Name at least one item.")
+    rows = _rows(lookup, [item for order in bought for item in order], skip_unknown)
+    ages = np.arange(len(bought))[::-1].repeat([len(order) for order in bought])
+    return Query(Sentences.from_lists([rows[rows >= 0].tolist()]), ages=ages[rows >= 0])
+
+
+def _listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
+def _rows(lookup: Lookup, items: list[Any], skip_unknown: bool) -> Ints:
+    """Each item's row, or -1 for one that is skipped."""
+    rows = []
+    for item in map(str, items):
+        if (row := lookup.find(item)) is None:
+            row = lookup.find(item.strip()) if skip_unknown else lookup.require(item.strip())
+        rows.append(-1 if row is None else row)
+    return np.array(rows, np.int64)
+
+
+def _best(scores: Floats, allowed: Bools | None, k: int) -> Ints:
+    if allowed is not None:
+        scores[:, ~allowed] = -1
+    return best_keys(pack(scores, np.arange(scores.shape[1])), k)
