@@ -39,6 +39,7 @@ def run(
     settings: Settings,
     watch: Callable[[State], None] = log_round,
     dry_run: bool = False,
+    malformed_rows: int = 0,
 ) -> Model | None:
     """`watch` sees the state before the first round and after each. A dry run returns None."""
     context = context_of(frame)
@@ -60,6 +61,7 @@ def run(
             frame, reading = baskets.frame, settings.model_copy(update={"text_column": None})
         corpus = prepare_corpus(frame, reading, carried_over(base))
         cleanup.callback(corpus.release)
+        corpus.figures["malformed_rows"] = malformed_rows
 
         start = Start.of(corpus.vocabulary, base, settings)
         stored = recovery.stored_plan(corpus.vocabulary)

@@ -1,21 +1,56 @@
-"""Reading Spark's failures."""
+"""Reading Spark's failures, which come wrapped differently from each kind of session."""
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
 from w2v_spark.errors import UserError
+from w2v_spark.storage import redact
+
+SPARK_ERRORS: tuple[type[Exception], ...] = (PySparkException,)
+with suppress(ImportError):  # A Connect client has no Py4J.
+    from py4j.protocol import Py4JJavaError
+
+    SPARK_ERRORS += (Py4JJavaError,)
+
+_FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|File too large")
+_OS_ERROR = re.compile(r"^\s*(?:OSError|PermissionError|FileNotFoundError): (.+)", re.MULTILINE)
+
+
+def error_classes(failure: Exception) -> set[str]:
+    """Spark's classes for the failure and its causes, with and without their subclasses.
+
+    A task's failure reaches Python as text, in which each cause begins with `[ITS_CLASS]`.
+    """
+    named = re.findall(r"\[([A-Z][A-Z\d_]{3,}(?:\.[A-Z\d_]+)?)\]", str(failure))
+    return {*named, *(name.partition(".")[0] for name in named)}
+
+
+def reason_of(failure: Exception) -> str:
+    """Why Spark failed, in one line without credentials or a final stop."""
+    cause = getattr(failure, "java_exception", None)
+    reason = (cause.toString() if cause else str(failure)).strip().partition("\n")[0]
+    if "Job aborted" in reason:
+        reason = reason.rpartition("): ")[2]
+    return redact(reason.partition(" SQLSTATE")[0]).rstrip(".;: ")
 
 
 @contextmanager
 def plain_user_errors() -> Iterator[None]:
-    """Raise an executor's `UserError` as itself, not inside a Java stack trace."""
+    """Raise a task's `UserError` or storage failure as itself, not inside a Java stack trace."""
     try:
         yield
-    except (Py4JJavaError, PySparkException) as failure:
-        if found := re.search(r"w2v_spark\.errors\.UserError: (.+)", str(failure)):
+    except SPARK_ERRORS as failure:
+        said = str(failure)
+        if found := re.search(r"w2v_spark\.errors\.UserError: (.+)", said):
             raise UserError(found[1]) from None
+        if found := _OS_ERROR.search(said):
+            raise OSError(f"A task failed: {redact(found[1])}") from None
+        if found := _FULL_DISK.search(said):
+            raise OSError(
+                f"A task could not write: {found[0]}. Make room in Spark's scratch folder "
+                "(spark.local.dir, by default the temporary folder) or at the output."
+            ) from None
         raise

@@ -21,7 +21,7 @@ from w2v_spark.stages.corpus.account import settle_account
 from w2v_spark.stages.corpus.count import count_words
 from w2v_spark.stages.corpus.phrases import join_phrases, learn_pass
 from w2v_spark.stages.corpus.tokenize import CountedTokens, holds_arrays, tokenize
-from w2v_spark.stages.read.source import malformed_rows, plain_read_errors, text_column
+from w2v_spark.stages.read.source import plain_read_errors, text_column
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -69,7 +69,6 @@ def prepare_corpus(
             census = count_words(blocks, settings.min_count, settings.max_vocab, known)
         figures = settle_account(census, tokenizer, settings)
         on_failure.pop_all()
-    figures["malformed_rows"] = malformed_rows(frame)
     figures["phrases"] = len(phrases.table) if phrases else 0
     return Corpus(census.vocabulary, tokenizer, phrases, figures, blocks)
 
