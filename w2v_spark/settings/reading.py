@@ -1,10 +1,17 @@
 """Where the corpus is, and how its files are read."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field
 
 from w2v_spark.settings.base import Options
+
+
+def _values_as_text(options: Any) -> Any:
+    return {k: str(v) for k, v in options.items()} if isinstance(options, dict) else options
+
+
+ReaderOptions = Annotated[dict[str, str], BeforeValidator(_values_as_text)]
 
 
 class SourceSettings(Options):
@@ -29,14 +36,9 @@ class SourceSettings(Options):
     encoding: str | None = Field(
         default=None, description="Of text, CSV or JSON files. Unset: UTF-8."
     )
-    reader_options: dict[str, str] = Field(
+    reader_options: ReaderOptions = Field(
         default={}, description="Options for Spark's reader, as in --reader-options.header false."
     )
     max_malformed_share: float = Field(
         default=0.05, ge=0, le=1, description="Stop if more of the CSV or JSON rows are malformed."
     )
-
-    @field_validator("reader_options", mode="before")
-    @classmethod
-    def _spell_options(cls, value: Any) -> Any:
-        return {k: str(v) for k, v in value.items()} if isinstance(value, dict) else value
