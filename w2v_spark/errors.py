@@ -9,5 +9,9 @@ class DeadEndError(UserError):
     """Training went wrong, and would again with the same settings."""
 
 
+class NothingToLearnError(UserError):
+    """The corpus has no two words that meet."""
+
+
 class GateError(RuntimeError):
     """The trained model missed a quality gate, and was not published."""

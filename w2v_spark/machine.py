@@ -1,11 +1,29 @@
-"""The memory and the cores that this process may use."""
+"""The memory and the cores that this process may use: a container's share, or the machine's.
 
+The probe sends this module to executors by value, so it imports nothing of the package. An executor
+may lack proclimits, and then its machine's size is all that is known.
+"""
+
+import math
 import os
+from contextlib import suppress
 
 
 def memory() -> int:
+    """In bytes."""
+    with suppress(ImportError):
+        import proclimits
+
+        if budget := proclimits.get_memory_budget():
+            return int(budget.limit)
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def cores() -> int:
+    """A part of a core counts as a whole one, as it does for Java and so for `local[*]`."""
+    with suppress(ImportError):
+        import proclimits
+
+        if limit := proclimits.get_cpu_limit():
+            return math.ceil(float(limit))
     return os.cpu_count() or 1

@@ -6,6 +6,8 @@ from tests.model.samples import random_model
 from w2v_spark import UserError, load, storage
 from w2v_spark.model.formats.store import check_output
 from w2v_spark.spark.hadoop import hadoop_storage, spark_path, surely_local
+from w2v_spark.storage.outputs import whole_file
+from w2v_spark.storage.tables import replacing_table
 
 
 @pytest.fixture
@@ -61,6 +63,21 @@ def test_a_bulk_job_reads_and_writes_through_hadoop(mount, tmp_path, run_cli):
     status, _, err = run_cli("neighbors", f"{mount}/model", "--output", f"{mount}/near")
     assert status == 0, err
     assert len(pq.read_table(tmp_path / "near")) == 500
+
+
+def test_a_file_and_a_table_are_replaced_through_hadoop(spark, mount, tmp_path):
+    with hadoop_storage(spark):
+        for content in (b"old", b"new"):
+            with whole_file(f"{mount}/file") as file:
+                file.write(content)
+            with replacing_table(f"{mount}/table") as folder:
+                storage.write_bytes(f"{folder}/part-{content.decode()}.parquet", content)
+        assert storage.list_files(mount).keys() == {
+            "file",
+            "table/part-new.parquet",
+            "table/_SUCCESS",
+        }
+    assert (tmp_path / "file").read_text() == "new"
 
 
 def test_a_connect_server_gets_a_plain_path_as_it_was_meant(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 from tests.model.samples import random_model
 from w2v_spark import UserError, load, storage
 from w2v_spark.model.formats.store import check_output
+from w2v_spark.storage.outputs import check_outside, whole_file
 
 
 @pytest.mark.parametrize(
@@ -89,3 +90,22 @@ def test_a_range_is_a_slice_of_the_file(tmp_path, offset, length):
     (tmp_path / "digits").write_bytes(content := b"0123456789")
     found = storage.read_range(str(tmp_path / "digits"), offset, length)
     assert found.to_pybytes() == content[offset : offset + length]
+
+
+def test_the_parents_of_a_uri_keep_its_login_and_options():
+    assert storage.parents("s3://k:s@b/x/y/?a=/b") == ["s3://k:s@b/x/?a=/b", "s3://k:s@b/?a=/b"]
+    assert storage.parents("hdfs:///x/y") == ["hdfs:///x/", "hdfs:///"]
+    assert storage.parents("hdfs:/x") == ["hdfs:/"]
+
+
+def test_a_file_on_s3_is_replaced_only_by_a_whole_one_and_never_inside_a_model(s3_uri):
+    uri = s3_uri("models/vectors.txt")
+    with whole_file(uri) as file:
+        file.write(b"old")
+    with pytest.raises(KeyboardInterrupt), whole_file(uri) as file:
+        file.write(b"half")
+        raise KeyboardInterrupt
+    assert storage.read_bytes(uri) == b"old"
+    random_model().save(s3_uri("models/model"))
+    with pytest.raises(UserError, match="inside the model at s3://models/model,"):
+        check_outside(s3_uri("models/model/data"))

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from cyclopts import App, CycloptsError
 
 from w2v_spark import __version__
-from w2v_spark.cli.console import show_logs
+from w2v_spark.cli.console import ending_quietly_on_interrupt, show_logs
 from w2v_spark.errors import GateError, UserError
 
 # A command's module is imported when it runs, so that a query never waits for Spark.
@@ -26,17 +27,36 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. Exit status: 0 done, 2 the user's mistake, 3 a failed gate, 1 the rest."""
-    app = App(name="w2v-spark", help="word2vec and product2vec on Spark.", version=__version__)
+    """Run a command.
+
+    The exit status is 0 when done, 2 for a mistake that a retry cannot mend, 3 for a missed gate,
+    130 after Ctrl-C, and 1 for the rest.
+    """
+    app = App(
+        name="w2v-spark",
+        help="word2vec and product2vec on Spark.",
+        version=__version__,
+        suppress_keyboard_interrupt=False,
+    )
     for place, (name, (module, summary)) in enumerate(COMMANDS.items()):
         function = f"w2v_spark.cli.{module}:{name}_command"
         app.command(function, name=name, help=summary, sort_key=place)
     show_logs()
     try:
-        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
-    except (UserError, CycloptsError, GateError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(3 if isinstance(error, GateError) else 2)
+        with ending_quietly_on_interrupt():
+            app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)
+    except GateError as error:
+        _fail(error, 3)
+    except (UserError, CycloptsError) as error:
+        _fail(error, 2)
     except OSError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        _fail(error, 1)
+    except MemoryError as error:
+        _fail(f"Out of memory. {error}".strip(), 1)
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -12,9 +12,17 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from w2v_spark import storage
+from w2v_spark.errors import UserError
 from w2v_spark.spark.cluster import is_connect
 
 _CLUSTER_VARIABLES = ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME")
+# The failures that a retry cannot mend, as Python names them.
+_LASTING = {
+    "java.io.FileNotFoundException": FileNotFoundError,
+    "java.nio.file.AccessDeniedException": PermissionError,
+    "org.apache.hadoop.security.AccessControlException": PermissionError,
+    "org.apache.hadoop.fs.ParentNotDirectoryException": NotADirectoryError,
+}
 
 
 def hadoop_storage(spark: SparkSession) -> AbstractContextManager[None]:
@@ -107,6 +115,14 @@ class _Hadoop:
             with self._open(uri) as (system, path):
                 system.copyFromLocalFile(False, True, self._fs.Path(f"file://{spool}"), path)
 
+    def move(self, source: str, target: str) -> None:
+        with self._open(source) as (system, path):
+            # Hadoop renames over no file.
+            if system.exists(path):
+                system.delete(self._fs.Path(target), False)
+            if not system.rename(path, self._fs.Path(target)):
+                raise OSError(f"Cannot rename {source} to {target}")
+
     def delete(self, uri: str) -> None:
         with self._open(uri) as (system, path):
             if not system.delete(path, True) and system.exists(path):
@@ -129,12 +145,23 @@ class _Hadoop:
             yield path.getFileSystem(self._configuration), path
         except Py4JJavaError as failure:
             reason = failure.java_exception.toString().splitlines()[0]
+            if kind := next((kind for kind in _LASTING if self._is_a(failure, kind)), None):
+                raise _LASTING[kind](reason) from None
             if "ClassNotFoundException" in reason or "UnsupportedFileSystem" in reason:
-                reason += " (give Spark this file system's connector, with --packages or --jars)"
-            missing = "FileNotFoundException" in reason
-            raise (FileNotFoundError if missing else OSError)(reason) from None
+                raise UserError(
+                    storage.redact(
+                        f"Spark cannot open {uri}: {reason}. "
+                        "Give it this file system's connector, with --packages or --jars."
+                    )
+                ) from None
+            raise OSError(reason) from None
         except PySparkException as failure:
             raise OSError(str(failure).partition("\n")[0]) from None
+
+    def _is_a(self, failure: Any, java_class: str) -> bool:
+        return bool(
+            self._jvm.java.lang.Class.forName(java_class).isInstance(failure.java_exception)
+        )
 
 
 @contextmanager

@@ -1,12 +1,13 @@
-"""All file access, by path or URI. Nothing here renames, since object stores cannot."""
+"""All file access, by path or URI."""
 
+import errno
 import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 from urllib.parse import unquote
 
@@ -24,6 +25,11 @@ _LOGIN = re.compile(r"(s3[an]?://)[^\s/:@]+:[^\s@]*@|(://)[^\s/:@]+:(?!\d+/)[^\s
 _SECRET_PARAMETER = re.compile(
     r"([?&;][\w.-]*(?:secret|token|key|password|sig|credential)[\w.-]*=)[^\s&;'\"]*", re.I
 )
+# PyArrow gives an S3 refusal no errno.
+_S3_REFUSAL = re.compile(
+    r"AWS Error (ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH"
+    r"|UNKNOWN \(HTTP status 403\))"
+)
 
 
 class FileSystem(Protocol):
@@ -35,6 +41,7 @@ class FileSystem(Protocol):
     def reader(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
     def read_range(self, uri: str, offset: int, length: int) -> pa.Buffer: ...
     def writer(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
+    def move(self, source: str, target: str) -> None: ...
     def delete(self, uri: str) -> None: ...
 
 
@@ -76,6 +83,10 @@ class _Arrow:
         if system.type_name in ("local", "hdfs"):
             system.create_dir(path.rpartition("/")[0] or "/")
         return system.open_output_stream(path, compression=None)
+
+    def move(self, source: str, target: str) -> None:
+        system, path = _open(source)
+        system.move(path, _open(target)[1])
 
     def delete(self, uri: str) -> None:
         system, path = _open(uri)
@@ -131,6 +142,33 @@ def sibling(folder: str, suffix: str) -> str:
     return path.rstrip("/") + suffix + mark + query
 
 
+def parents(uri: str) -> list[str]:
+    """The folders that hold a place, the nearest first. Links are followed."""
+    place = uri if is_remote(uri) else resolve(uri)
+    if not is_remote(place):
+        return [folder.as_uri() for folder in Path(place).parents]
+    location, mark, query = place.partition("?")
+    top = re.sub(r"^([^:]+:(?://[^/]*)?).*", r"\1", location)
+    above = PurePosixPath("/", location.removeprefix(top).strip("/")).parents
+    return [f"{top}{str(folder).rstrip('/')}/{mark}{query}" for folder in above]
+
+
+def is_lasting(error: OSError) -> bool:
+    """Whether a retry would fail alike: a wrong path or no right, not a full disk or an outage."""
+    wrong = (
+        PermissionError,
+        FileNotFoundError,
+        FileExistsError,
+        NotADirectoryError,
+        IsADirectoryError,
+    )
+    return (
+        isinstance(error, wrong)
+        or error.errno in (errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)
+        or _S3_REFUSAL.search(str(error)) is not None
+    )
+
+
 def resolve(uri: str) -> str:
     """One spelling for each place: absolute, without links or credentials. For comparing."""
     with _system_for(uri) as system:
@@ -160,6 +198,25 @@ def writer(uri: str) -> Iterator[pa.NativeFile]:
     """A new binary file, with its folders made. It replaces any file of that name."""
     with _system_for(uri) as system, system.writer(uri) as file:
         yield file
+
+
+def upload(file: Path, uri: str) -> None:
+    """Copy a local file to an object store, which shows it only once all of it has come."""
+    system, path = _open(uri)
+    with _system_for(uri):
+        pafs.copy_files(str(file), path, pafs.LocalFileSystem(), system)
+
+
+def is_object_store(uri: str) -> bool:
+    """Whether PyArrow serves the URI from a store that cannot rename."""
+    with _system_for(uri) as system:
+        return system is _ARROW and _open(uri)[0].type_name in ("s3", "gcs")
+
+
+def move(source: str, target: str) -> None:
+    """Rename a file within one file system, over any file of the new name. S3 copies it."""
+    with _system_for(source) as system:
+        system.move(source, target)
 
 
 def delete(uri: str) -> None:
@@ -217,8 +274,7 @@ def _system_for(uri: str) -> Iterator[FileSystem]:
         yield system if borrowed else _ARROW
     except OSError as error:
         if (shown := redact(str(error)).replace("\n", " ")) != str(error):
-            missing = isinstance(error, FileNotFoundError)
-            raise (FileNotFoundError if missing else OSError)(shown) from None
+            raise type(error)(shown) from None
         raise
 
 

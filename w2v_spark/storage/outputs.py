@@ -1,9 +1,13 @@
-"""Checks on a place to write, shared by models, tables, exports and reports."""
+"""Where an output may go, and how a file replaces an older one."""
 
+import json
+import os
 import re
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,6 +15,8 @@ import pyarrow as pa
 from w2v_spark import storage
 from w2v_spark.errors import UserError
 from w2v_spark.storage import redact
+
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 
 
 def without_checksum(name: str) -> str:
@@ -58,7 +64,7 @@ def check_writable(output: str) -> None:
     try:
         probe.touch()
     except OSError as error:
-        raise PermissionError(f"{nearest} is not writable ({error.strerror})") from None
+        raise OSError(error.errno, f"{nearest} is not writable ({error.strerror})") from None
     probe.unlink()
 
 
@@ -68,7 +74,7 @@ def _comparable(uri: str) -> str:
 
 
 def check_new_files(files: Sequence[str], overwrite: bool, model: str | None) -> None:
-    """Refuse to replace a file unasked, or to write among the files of the model."""
+    """Refuse to replace a file unasked, or to write among the files of a model."""
     for file in files:
         check_outside(file, model)
         with output_errors(file):
@@ -81,38 +87,122 @@ def check_new_files(files: Sequence[str], overwrite: bool, model: str | None) ->
             )
 
 
-def check_outside(output: str, model: str | None) -> None:
+def check_outside(output: str, model: str | None = None) -> None:
+    """Refuse a place inside any model. `model` is the one that the command reads, if any."""
     if not output.strip():
         raise UserError("--output is empty. Say where to write.")
-    if model and _comparable(output).startswith(_comparable(model)):
+    with output_errors(output):
+        if model and _comparable(output).startswith(_comparable(model)):
+            holder: str | None = model
+        else:
+            holder = next(filter(_is_model, storage.parents(output)), None)
+    if holder:
         raise UserError(
-            f"{redact(output)} is inside the model, whose folder must hold nothing else. "
-            "Choose an --output beside it."
+            f"{redact(output)} is inside the model at {storage.resolve(holder)}, whose folder must "
+            "hold nothing else. Choose an --output beside it."
         )
+
+
+def _is_model(folder: str) -> bool:
+    """Whether this is a model, even a damaged or half-written one, of ours or of MLlib's."""
+
+    def json_in(name: str) -> dict[str, object]:
+        file = storage.join(folder, name)
+        with suppress(ValueError):
+            if storage.kind(file) == "file":
+                content = json.loads(storage.read_bytes(file))
+                return content if isinstance(content, dict) else {}
+        return {}
+
+    try:
+        if storage.kind(storage.join(folder, "_UNFINISHED")):
+            return True
+        if {"format_version", "words", "dim"} <= json_in("manifest.json").keys():
+            return True
+        if storage.kind(storage.join(folder, "data")) != "folder":
+            return False
+        files = storage.list_files(storage.join(folder, "metadata"))
+        return any(
+            "sparkVersion" in json_in(f"metadata/{name}")
+            for name, size in files.items()
+            if name.startswith("part-00000") and size < 1 << 20
+        )
+    except OSError as error:
+        # One may have the right to write in a folder, and none to look at those above it.
+        if storage.is_lasting(error):
+            return False
+        raise
+
+
+class _WriteError(OSError):
+    """A failure whose message already names the output."""
 
 
 @contextmanager
 def output_errors(output: str) -> Iterator[None]:
+    """Name the output in a failure, which is a `UserError` only if a retry cannot mend it."""
     try:
         yield
+    except _WriteError:
+        raise
     except OSError as error:
-        raise UserError(
-            f"Cannot write to {redact(output)}: {str(error).rstrip('.')}. Choose another --output."
-        ) from None
+        said = f"Cannot write to {redact(output)}: {str(error.strerror or error).rstrip('.')}."
+        if storage.is_lasting(error):
+            raise UserError(f"{said} Choose another --output.") from None
+        raise _WriteError(said) from None
 
 
 @contextmanager
 def whole_file(uri: str) -> Iterator[pa.NativeFile]:
-    """A file to write, which is deleted if the writing fails."""
-    opened = False
-    try:
-        with output_errors(uri), storage.writer(uri) as file:
-            opened = True
-            yield file
-    except BaseException:
-        # A device such as /dev/stdout is no file of ours to delete.
-        place = storage.resolve(uri)
-        if opened and (storage.is_remote(place) or Path(place).is_file()):
+    """A file to write. It takes the place of any old one only when the block has succeeded."""
+    with whole_files([uri]) as (file,):
+        yield file
+
+
+@contextmanager
+def whole_files(uris: Sequence[str]) -> Iterator[list[pa.NativeFile]]:
+    """Files that belong together: no old one is replaced until all the new ones are written."""
+    place = uris[0] if len(uris) == 1 else storage.resolve(storage.parents(uris[0])[0])
+    with output_errors(place), ExitStack() as replacements, ExitStack() as files:
+        drafts = [replacements.enter_context(_draft(uri)) for uri in uris]
+        yield [files.enter_context(storage.writer(draft)) for draft in drafts]
+
+
+@contextmanager
+def _draft(uri: str) -> Iterator[str]:
+    """Where to write a file, which is moved to `uri` if the block succeeds, and else deleted."""
+    if _is_stream(uri):
+        yield uri
+    elif storage.is_object_store(uri):
+        # A failed block would close its upload, and so publish the part that it had written.
+        with tempfile.TemporaryDirectory(prefix="w2v-spark-") as folder:
+            yield Path(folder, "draft").as_uri()
+            storage.upload(Path(folder, "draft"), uri)
+    else:
+        draft = storage.join(storage.parents(uri)[0], f".w2v-spark-{uuid.uuid4().hex}.draft")
+        try:
+            yield draft
+            if storage.is_remote(draft):
+                storage.move(draft, uri)
+            else:
+                _replace_on_disk(storage.local_path(draft), Path(storage.resolve(uri)))
+        finally:
             with suppress(OSError):
-                storage.delete(uri)
-        raise
+                storage.delete(draft)
+
+
+def _is_stream(uri: str) -> bool:
+    """Whether this is a pipe, a device or an open descriptor, which no file may replace."""
+    if storage.is_remote(storage.resolve(uri)):
+        return False
+    path = storage.local_path(uri)
+    return bool(_DESCRIPTOR.fullmatch(str(path))) or (path.exists() and not path.is_file())
+
+
+def _replace_on_disk(draft: Path, file: Path) -> None:
+    # Without this, a power cut could keep the new name and lose the content.
+    with draft.open("rb") as written:
+        os.fsync(written.fileno())
+    with suppress(FileNotFoundError, PermissionError):
+        shutil.copymode(file, draft)
+    draft.replace(file)

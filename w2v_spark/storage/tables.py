@@ -10,8 +10,12 @@ from w2v_spark.storage import outputs
 
 SUCCESS = "_SUCCESS"
 _PART = re.compile(r"part-[^/]*\.parquet")
-# Hadoop's committers keep their work here; Databricks' also writes markers.
-_COMMITTER = re.compile(r"_SUCCESS|(_temporary|__magic[^/]*)/.*|_(started|committed)_[^/]*")
+# Readers of a table pass over a name that starts with an underscore.
+_STAGED = "_staged"
+# Unfinished work: ours, and that of Hadoop's committers. Databricks' also writes markers.
+_COMMITTER = re.compile(
+    rf"_SUCCESS|({_STAGED}|_temporary|__magic[^/]*)/.*|_(started|committed)_[^/]*"
+)
 
 
 def check_table_output(output: str, overwrite: bool, model: str, inputs: Sequence[str]) -> None:
@@ -41,28 +45,47 @@ def check_table_output(output: str, overwrite: bool, model: str, inputs: Sequenc
 
 
 @contextmanager
-def replacing_table(output: str) -> Iterator[None]:
-    """The block adds new parts. Only if it succeeds are the old ones deleted.
+def replacing_table(output: str) -> Iterator[str]:
+    """The folder in which the block writes a table's parts, which then become the table.
 
-    `_SUCCESS` is absent for as long as the folder may hold both.
+    An old table stays whole, with its `_SUCCESS`, until the block has succeeded. The marker is then
+    absent for as long as the folder holds parts of both.
     """
-    marker, before = storage.join(output, SUCCESS), storage.list_files(output)
-    storage.delete(marker)
-    # The committer would publish whatever a killed job left here.
-    storage.delete(storage.join(output, "_temporary"))
+    marker, staged = storage.join(output, SUCCESS), storage.join(output, _STAGED)
+    with outputs.output_errors(output):
+        # The committer would publish whatever a killed job left.
+        storage.delete(storage.join(output, "_temporary"))
+        storage.delete(staged)
+        old, was_whole = _parts(output), storage.kind(marker)
+        if not old:
+            storage.delete(marker)
     try:
-        yield
+        # A first table is written in place, since an object store moves a file by copying it.
+        yield staged if old else output
+        with outputs.output_errors(output):
+            storage.delete(marker)
+            for name in _parts(staged):
+                storage.move(storage.join(staged, name), storage.join(output, name))
+            if old and _parts(output) <= old:
+                raise OSError("the new parts are gone. Is another job writing there?")
     except BaseException:
         with suppress(OSError):
-            _delete_parts(output, [n for n in storage.list_files(output) if n not in before])
-            if SUCCESS in before:
+            storage.delete(staged)
+            _delete_parts(output, _parts(output) - old)
+            if was_whole:
                 storage.write_bytes(marker, b"")
         raise
-    _delete_parts(output, list(before))
-    storage.write_bytes(marker, b"")
+    with outputs.output_errors(output):
+        _delete_parts(output, old)
+        storage.delete(staged)
+        storage.write_bytes(marker, b"")
 
 
-def _delete_parts(output: str, names: list[str]) -> None:
-    for name in names:
-        if _PART.fullmatch(outputs.without_checksum(name)):
+def _parts(folder: str) -> set[str]:
+    return set(filter(_PART.fullmatch, storage.list_files(folder)))
+
+
+def _delete_parts(output: str, parts: set[str]) -> None:
+    for name in storage.list_files(output):
+        if outputs.without_checksum(name) in parts:
             storage.delete(storage.join(output, name))
