@@ -1,11 +1,13 @@
 """How text becomes tokens."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from w2v_spark.core.text.pairs import MAX_CONNECTORS
+from w2v_spark.core.text.spellings import Spelling
 from w2v_spark.settings.base import Options
 
 
@@ -18,14 +20,27 @@ class TextSettings(Options):
     delimiter: str = Field(
         default=",", min_length=1, description="What --tokenizer delimiter splits at; \\t is a tab."
     )
+    token_pattern: str | None = Field(
+        default=None,
+        description="A Python regular expression whose matches are the tokens, in place of runs "
+        "of letters and digits. It never matches across a space.",
+    )
     lowercase: bool | None = Field(
-        default=None, description="Make text lower case. Unset: only under unicode and chinese."
+        default=None,
+        description="Make text lower case. Unset: only under unicode, chinese and nfkc.",
+    )
+    spellings: list[Spelling] = Field(
+        default=[],
+        description="Treat as one word: full-width and other forms of a letter; Traditional and "
+        "Simplified Chinese; or hoà and hòa. Repeatable.",
     )
     split_sentences: bool = Field(
-        default=False, description="End a sentence at . ! ? and 。, not only at the end of a row."
+        default=False,
+        description="End a sentence at . ! ? and their like in any script, as at a row's end.",
     )
     stop_words: str | None = Field(
-        default=None, description="A file of tokens to drop, one a line."
+        default=None,
+        description="A file of words to drop, one a line. In Python or a job file, also a list.",
     )
     user_dictionary: str | None = Field(
         default=None,
@@ -59,8 +74,40 @@ class TextSettings(Options):
     def _allow_function(cls, value: Any, check_name: Callable[[Any], str]) -> Any:
         return value if callable(value) else check_name(value)
 
+    @field_validator("stop_words", mode="wrap")
+    @classmethod
+    def _allow_words(cls, value: Any, check_path: Callable[[Any], str | None]) -> Any:
+        if isinstance(value, str | bytes | Mapping) or not isinstance(value, Collection):
+            return check_path(value)
+        if not all(isinstance(word, str) for word in value):
+            raise ValueError("Give a file, or a list of strings")
+        # A set has no order, and a resumed run must have the same settings.
+        return sorted(map(str, value))
+
+    @field_validator("token_pattern")
+    @classmethod
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and re.fullmatch(pattern, ""):
+                raise ValueError("It matches the empty string. Use + in place of *")
+        except re.error as error:
+            raise ValueError(
+                f"Python's re says: {error}. Write a letter or digit as \\w, and + as \\+"
+            ) from None
+        return pattern
+
+    @property
+    def word_list_files(self) -> list[str]:
+        return [path for path in (self.stop_words, self.user_dictionary) if isinstance(path, str)]
+
     @model_validator(mode="after")
     def _check_text(self) -> Self:
+        if self.token_pattern and self.tokenizer not in ("unicode", "chinese"):
+            raise ValueError("--token-pattern needs --tokenizer unicode, the default, or chinese.")
+        if (self.spellings or self.token_pattern) and getattr(self, "is_baskets", False):
+            raise ValueError(
+                "Item ids stay as they are written. Leave --spellings and --token-pattern out."
+            )
         if self.delimiter != "," and self.tokenizer != "delimiter":
             raise ValueError(
                 "--delimiter needs --tokenizer delimiter. Between CSV fields, it is --separator."

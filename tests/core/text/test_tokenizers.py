@@ -77,6 +77,78 @@ def test_sentences_split_in_training_but_a_row_stays_one_for_embedding():
     assert len(split(tokenizer, text)) == 1
 
 
+@pytest.mark.parametrize("mark", ["।", "॥", "؟", "۔", "։", "።", "။", "｡", "‼", "． "])
+def test_the_sentence_terminators_of_other_scripts_split(mark):
+    block, _ = Tokenizer(split_sentences=True).tokenize_corpus(pa.array([f"एक दो{mark}३．४، b"]))
+    assert block.to_lists() == [["एक", "दो"], ["३", "४", "b"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling", "text", "tokens"),
+    [
+        ("unicode", "nfkc", "ＡＢＣ ﬁne Straße ΟΔΟΣ Java™ ｶﾞ", "abc fine strasse οδοσ java ガ"),
+        ("whitespace", "nfkc", "Ｃ＋＋ x²", "c++ x2"),
+        ("chinese", "simplified", "我們在臺灣看電影，乾隆 乾燥", "我们 在 台湾 看 电影 乾隆 干燥"),
+        ("whitespace", "simplified", "電影 电影 DVD機", "电影 电影 DVD机"),
+        ("unicode", "vietnamese-tones", "Hoà hòa thuỷ khoẻ uỷ hoạ", "hòa hòa thủy khỏe ủy họa"),
+        ("unicode", "vietnamese-tones", "hoàn hòan qúy quý ngòai", "hoàn hoàn quý quý ngoài"),
+        ("unicode", "vietnamese-tones", "hoặc thuyết huỳnh Chloé", "hoặc thuyết huỳnh chloé"),
+        ("tokens", "vietnamese-tones", "HOÀ_bình văn_hoá", "HÒA_bình văn_hóa"),
+    ],
+)
+def test_spellings_are_made_one_in_text_and_in_queries(name, spelling, text, tokens):
+    stored = json.dumps(Tokenizer(name, spellings=(spelling,)).to_json())
+    tokenizer = Tokenizer.from_json(json.loads(stored))
+    assert split(tokenizer, text) == [tokens.split()]
+    for word in filter(str.isalpha, text.split()):
+        assert [[tokenizer.normalize(word)]] == split(tokenizer, word)
+
+
+def test_nfkc_keeps_case_if_asked():
+    assert split(Tokenizer(spellings=("nfkc",), lowercase=False), "Ｍaße") == [["Maße"]]
+
+
+def test_a_pattern_keeps_what_it_matches_whatever_its_groups_and_case():
+    pattern = r"C\+\+|#?\w+(['’]\w+)*|[\U0001F300-\U0001FAFF]"
+    tokens = ["c++", "don't", "#tags", "café", "😀", "😀", "a", "b"]
+    text = "C++, (Don't) #Tags: CAFÉ😀😀\u00a0a\nb"
+    assert split(Tokenizer(token_pattern=pattern), text, None, "!") == [tokens, [], []]
+    assert split(Tokenizer("chinese", token_pattern=pattern), "学习 C++") == [["学习", "c++"]]
+    assert split(Tokenizer(token_pattern=r"[A-Z]\w+", lowercase=False), "in Paris") == [["Paris"]]
+
+
+def test_only_a_tokenizer_with_a_later_option_stores_a_later_key():
+    released = {"name", "lowercase", "delimiter", "split_sentences", "stop_words", "user_words"}
+    tokenizer = Tokenizer(stop_words=("don't",)).with_stop_phrases()
+    assert set(tokenizer.to_json()) == released | {"function_name"}
+    assert Tokenizer.from_json(tokenizer.to_json()) == tokenizer
+    assert not tokenizer.has_later_options
+    assert Tokenizer(token_pattern="a").has_later_options
+    with pytest.raises(UserError, match=r"stemmer.*Upgrade"):
+        Tokenizer.from_json({"name": "unicode", "stemmer": "porter"})
+
+
+def test_a_stored_model_drops_no_more_than_it_did():
+    stored = Tokenizer.from_json({"name": "chinese", "stop_words": ["don't", "因为"]})
+    assert split(stored, "don't 因为 因為") == [["don", "t", "因為"]]
+
+
+_RUNS = st.lists(st.sampled_from("abc"), min_size=1, max_size=3)
+
+
+@given(st.lists(st.lists(st.sampled_from("abcd"), max_size=9), min_size=1), st.lists(_RUNS))
+def test_stop_words_drop_just_the_tokens_that_some_entry_covers(rows, entries):
+    def kept(row):
+        places = range(len(row))
+        found = [(at, len(run)) for run in entries for at in places if row[at:][: len(run)] == run]
+        return [row[at] for at in places if not any(0 <= at - start < n for start, n in found)]
+
+    tokenizer = Tokenizer(stop_words=tuple(map("-".join, entries))).with_stop_phrases()
+    assert split(tokenizer, *map(" ".join, rows)) == list(map(kept, rows))
+    _, account = tokenizer.tokenize_corpus(pa.array(list(map(" ".join, rows))))
+    assert account["stop_tokens"] == sum(len(row) - len(kept(row)) for row in rows)
+
+
 def test_chinese_segments_both_scripts_alike_and_keeps_each():
     assert split(Tokenizer("chinese"), "我們在臺灣看電影，Café", "我们在台湾看电影") == [
         ["我們", "在", "臺灣", "看", "電影", "café"],

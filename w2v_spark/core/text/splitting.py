@@ -23,8 +23,31 @@ _JOINERS = "\u200c\u200d"
 _UNSEEN_SPACES = "\u200b\ufeff"
 # Soft hyphen, word joiner and direction marks: hints for layout, not spelling.
 _LAYOUT_HINTS = "\u00ad\u2060\u200e\u200f"
-# A full stop after a capital is more often an initial. Matched against bytes.
-_SENTENCE_END = r"""([^A-Z][.!?]+(?:["')\]]|”|’|»)*\s|(?:。|！|？)+(?:”|’|」|』|）)*)"""
+# Unicode's Sentence_Terminal property, which neither `unicodedata` nor Arrow knows, less the
+# ASCII marks and the dots.
+_TERMINATORS = (
+    "\u0589\u061d\u061e\u061f\u06d4\u0700\u0701\u0702\u07f9\u0837\u0839\u083d\u083e\u0964\u0965"
+    "\u104a\u104b\u1362\u1367\u1368\u166e\u1735\u1736\u17d4\u17d5\u1803\u1809\u1944\u1945\u1aa8"
+    "\u1aa9\u1aaa\u1aab\u1b4e\u1b4f\u1b5a\u1b5b\u1b5e\u1b5f\u1b7d\u1b7e\u1b7f\u1c3b\u1c3c\u1c7e"
+    "\u1c7f\u203c\u203d\u2047\u2048\u2049\u2cf9\u2cfa\u2cfb\u2e2e\u2e3c\u2e53\u2e54\u2e60\u2e61"
+    "\u3002\ua4ff\ua60e\ua60f\ua6f3\ua6f7\ua876\ua877\ua8ce\ua8cf\ua92f\ua9c8\ua9c9\uaa5d\uaa5e"
+    "\uaa5f\uaaf0\uaaf1\uabeb\ufe12\ufe15\ufe16\ufe56\ufe57\uff01\uff1f\uff61\U00010a56\U00010a57"
+    "\U00010f55\U00010f56\U00010f57\U00010f58\U00010f59\U00010f86\U00010f87\U00010f88\U00010f89"
+    "\U00011047\U00011048\U000110be\U000110bf\U000110c0\U000110c1\U00011141\U00011142\U00011143"
+    "\U000111c5\U000111c6\U000111cd\U000111de\U000111df\U00011238\U00011239\U0001123b\U0001123c"
+    "\U000112a9\U000113d4\U000113d5\U0001144b\U0001144c\U000115c2\U000115c3\U000115c9\U000115ca"
+    "\U000115cb\U000115cc\U000115cd\U000115ce\U000115cf\U000115d0\U000115d1\U000115d2\U000115d3"
+    "\U000115d4\U000115d5\U000115d6\U000115d7\U00011641\U00011642\U0001173c\U0001173d\U0001173e"
+    "\U00011944\U00011946\U00011a42\U00011a43\U00011a9b\U00011a9c\U00011c41\U00011c42\U00011ef7"
+    "\U00011ef8\U00011f43\U00011f44\U00016a6e\U00016a6f\U00016af5\U00016b37\U00016b38\U00016b44"
+    "\U00016d6e\U00016d6f\U00016e98\U0001bc9f\U0001da88"
+)
+# A dot also stands in numbers and names, so it needs a space after it, and after a capital it is
+# more often an initial. Matched against bytes, where a character class would take them apart.
+_SENTENCE_END = (
+    r"""([^A-Z](?:[.!?]|․|﹒|．)+(?:["')\]]|”|’|»)*\s"""
+    f"|(?:{'|'.join(_TERMINATORS)})+(?:”|’|」|』|）)*)"
+)
 
 
 def at_ascii(rows: pa.Array, *, alphanumeric: bool, lowercase: bool) -> TokenBlock:
@@ -70,6 +93,12 @@ def respell(text: str, lowercase: bool) -> str:
 def space_words(text: str) -> str:
     """Keep only runs of letters, marks and digits, with their inner joiners, and line breaks."""
     return _LOOSE_JOINERS.sub("", _drop_loose_marks(text.translate(_WORDS)))
+
+
+def space_matches(text: str, pattern: str, ignore_case: bool) -> str:
+    """Keep only what the pattern matches in each run without spaces, and the line breaks."""
+    find = re.compile(pattern, re.IGNORECASE if ignore_case else re.NOFLAG).finditer
+    return re.sub(r"\S+", lambda run: " ".join(match[0] for match in find(run[0])), text)
 
 
 def _drop_loose_marks(text: str) -> str:

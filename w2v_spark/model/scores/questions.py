@@ -5,11 +5,10 @@ import os
 import re
 from dataclasses import dataclass
 
-from w2v_spark import storage
 from w2v_spark.errors import UserError
 from w2v_spark.storage import redact
+from w2v_spark.storage.texts import read_lines
 
-_MAX_BYTES = 100 << 20
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _HEADER_CELL = re.compile(r"(?!(nan|n/?a|null|inf|infinity)$)[^\W\d].*", re.IGNORECASE)
 _EXPECTED = "Each line needs two words and then a score, or the four words of an analogy."
@@ -32,11 +31,11 @@ class Pairs:
 
 
 def read_questions(path: str | os.PathLike[str]) -> Analogies | Pairs:
-    """The file's content, whose kind follows from it. Anything else raises `UserError`."""
+    """The analogies or the word pairs in a file. Any other content raises `UserError`."""
     shown = redact(os.fspath(path))
     lines = [
         (number, line)
-        for number, line in enumerate(re.split(r"\r\n?|\n", _read_text(os.fspath(path))), 1)
+        for number, line in enumerate(read_lines(os.fspath(path), "evaluation file"), 1)
         if line.strip(' \t,;"') and not line.lstrip(' "').startswith("#")
     ]
     try:
@@ -49,24 +48,6 @@ def read_questions(path: str | os.PathLike[str]) -> Analogies | Pairs:
     if rows[0][1][0].startswith(":") or not scored or scored[0] > _HEADING_LINES:
         return _analogies(rows, shown)
     return _pairs(rows, scored[0], shown)
-
-
-def _read_text(path: str) -> str:
-    shown = redact(path)
-    try:
-        if storage.kind(path) != "file":
-            raise UserError(f"There is no evaluation file {shown}. Check the path.")
-        with storage.reader(path) as file:
-            if file.size() > _MAX_BYTES:
-                raise UserError(f"{shown} is over 100 MB, too large for an evaluation file.")
-            text = bytes(file.read()).decode("utf-8-sig")
-    except OSError as error:
-        raise UserError(f"Cannot read the evaluation file {shown}: {error}") from None
-    except UnicodeDecodeError as error:
-        raise UserError(f"{shown} is not UTF-8, at byte {error.start}. Save it as UTF-8.") from None
-    if "\0" in text:
-        raise UserError(f"{shown} is not UTF-8 text. Save it as UTF-8.")
-    return text
 
 
 def _split(lines: list[tuple[int, str]]) -> _Rows:
