@@ -32,10 +32,10 @@ class Review:
         self._settings = settings
         self._files = list(dict.fromkeys([*settings.evaluate, *settings.min_scores]))
         check_references(settings)
-        self._previous = load(settings.previous) if settings.previous else base
-        if settings.align and self._previous and self._previous.dim != settings.dim:
+        self.previous = load(settings.previous) if settings.previous else base
+        if settings.align and self.previous and self.previous.dim != settings.dim:
             raise UserError(
-                f"--align needs equal dimensions, and the previous model has {self._previous.dim}. "
+                f"--align needs equal dimensions, and the previous model has {self.previous.dim}. "
                 "Set --dim to that, or leave --align out."
             )
 
@@ -47,10 +47,10 @@ class Review:
         settings = self._settings
         found: dict[str, Any] = {}
         gates: list[tuple[str, float | None, float | None]] = []
-        if self._previous:
+        if self.previous:
             if settings.align:
-                align(model, self._previous)
-            found["previous"] = change = compare(model, self._previous)
+                align(model, self.previous)
+            found["previous"] = change = compare(model, self.previous)
             drift = "" if change["drift"] is None else f", drift {change['drift']:.3f}"
             log.info(
                 "Beside the previous model: neighbour overlap %.3f%s", change["overlap"], drift

@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from w2v_spark.settings.base import Options
-from w2v_spark.settings.reading import SourceSettings
+from w2v_spark.settings.reading import ReaderOptions, SourceSettings
 
 # Each holds where the user left the key unset. conf/baskets.toml gives the reasons.
 BASKET_DEFAULTS: dict[str, Any] = {
@@ -30,6 +30,8 @@ _NEEDS = {
     "basket_column": ("item_column",),
     "order_column": ("item_column",),
     "session_gap": ("item_column",),
+    "customer_column": ("item_column",),
+    "item_table_options": ("item_table",),
     "time_format": ("time_column", "order_column"),
     "holdout_after": ("time_column", "order_column"),
     "name_column": ("item_column", "item_table"),
@@ -46,6 +48,9 @@ class GroupingSettings(Options):
         default=None, description="In order lines: the order, or with --session-gap the user."
     )
     item_column: str | None = Field(default=None, description="In order lines: the item's id.")
+    customer_column: str | None = Field(
+        default=None, description="In order lines: who bought, for customers' histories."
+    )
     order_column: str | None = Field(
         default=None,
         description="A position or a time that orders a basket. Unset: baskets are sets.",
@@ -115,6 +120,11 @@ class BasketSettings(GroupingSettings):
     item_table: str | None = Field(
         default=None,
         description="A CSV, JSON or Parquet table of ids with their names and categories.",
+    )
+    item_table_options: ReaderOptions = Field(
+        default={},
+        description="How to read --item-table, as in --item-table-options.separator '|'. Also "
+        "format, encoding, id-column, header and the other options of Spark's reader.",
     )
     name_column: str | None = Field(
         default=None, description="The item's name, in --item-table or else in the order lines."

@@ -24,6 +24,13 @@ class GateSettings(Options):
         le=1,
         description="The least share of neighbours kept from the previous model.",
     )
+    max_score_drop: float | None = Field(
+        default=None,
+        ge=0,
+        le=2,
+        description="The most that a score may fall below the previous model's, on the same "
+        "held-out baskets or evaluation files.",
+    )
     min_hit_rate: float | None = Field(
         default=None, ge=0, le=1, description="The least hit rate on the held-out baskets."
     )

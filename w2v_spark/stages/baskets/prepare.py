@@ -14,7 +14,6 @@ from w2v_spark.stages.baskets.grouping import group
 from w2v_spark.stages.baskets.holdout import score_holdout
 from w2v_spark.stages.baskets.items import find_descriptions, item_table
 from w2v_spark.stages.baskets.times import seconds_of
-from w2v_spark.stages.read.source import malformed_rows
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -38,7 +37,7 @@ class Baskets:
         """The baskets to train on, as one column of arrays."""
         return self._part(held=False).select("items")
 
-    def finish(self, model: Model) -> Model:
+    def finish(self, model: Model, previous: Model | None = None) -> Model:
         """The model with its items' descriptions, our counts and its scores on the holdout."""
         manifest = model.manifest | {"corpus": model.manifest["corpus"] | self._figures}
         items = model.items if self._descriptions is None else item_table(self._descriptions, model)
@@ -75,7 +74,7 @@ def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None =
             sql.count_if(useful & cached["tied"]).alias("tied_baskets"),
             sql.max(sql.size("items")).alias("largest_basket"),
         ).collect()[0]
-        figures = grouped.figures | counts.asDict() | {"malformed_rows": malformed_rows(frame)}
+        figures = grouped.figures | counts.asDict()
         _report(figures, settings)
     except BaseException:
         cached.unpersist()
