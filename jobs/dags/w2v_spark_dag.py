@@ -6,79 +6,138 @@ They are made from the TOML file of this name, or the one that W2V_SPARK_DAGS na
 import json
 import logging
 import os
-import re
+import sys
 import tomllib
-from datetime import UTC, date, datetime, timedelta
+from collections import deque
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import pendulum
 from airflow.exceptions import AirflowException
+from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.providers.common.compat.sdk import AirflowFailException, AirflowSkipException
 from airflow.sdk import DAG, Asset, Connection, ObjectStoragePath, get_current_context, task
+from airflow.timetables.base import DataInterval, TimeRestriction
 from airflow.timetables.interval import CronDataIntervalTimetable
-from pydantic import BaseModel
+
+# Airflow puts only the top of its DAG folder on the path, and these files may lie deeper.
+sys.path.append(str(Path(__file__).parent))
+from w2v_spark_runs import Calendar, Job, deploy_mode_in, read_failure, run_name
 
 log = logging.getLogger(__name__)
 
-# Names of this form sort as their times do.
-RUN_FORMAT, RUN_NAME = "%Y-%m-%dT%H%M%SZ", re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z")
-MISTAKE, GATE_MISSED = 2, 3
+
+class CronTicks:
+    """Asks Airflow's own timetable, so that both agree about daylight saving."""
+
+    def __init__(self, job: Job) -> None:
+        self.timetable = CronDataIntervalTimetable(job.schedule, job.timezone.key)
+
+    def at_or_before(self, moment: datetime) -> datetime:
+        return self.timetable.infer_manual_data_interval(run_after=pendulum.instance(moment)).end
+
+    def at_or_after(self, moment: datetime) -> datetime:
+        return self.interval_from(moment).start
+
+    def interval_from(self, moment: datetime) -> DataInterval:
+        restriction = TimeRestriction(pendulum.instance(moment), None, catchup=True)
+        return self.timetable.next_dagrun_info(
+            last_automated_data_interval=None, restriction=restriction
+        ).data_interval
 
 
-class Job(BaseModel, extra="forbid"):
-    jobs: str
-    input: list[str] = []
-    models: str
-    job_file: str | None = None
-    schedule: str | None = None
-    start_date: date | None = None
-    timezone: str = "UTC"
-    update: bool = False
-    flags: list[str] = []
-    flags_with_previous: list[str] = []
-    tables: dict[Literal["neighbors", "recommend"], int] = {"neighbors": 10}
-    retries: int = 2
-    retry_seconds: float = 300
-    storage_conn_id: str | None = None
-    spark: dict[str, Any] = {}
-
-    def uri(self, *names: str) -> str:
-        return "/".join([self.models.rstrip("/"), *names])
-
-    def path(self, *names: str) -> ObjectStoragePath:
-        return ObjectStoragePath(self.uri(*names), conn_id=self.storage_conn_id)
+def calendar_of(job: Job) -> Calendar:
+    return Calendar(job, CronTicks(job) if job.schedule else None)
 
 
-def moment_of(context: Any) -> datetime:
-    """A run that a person or an asset triggers may have no logical date."""
+def moment_of(job: Job, context: Any) -> datetime:
+    """What a run is named for. One that a person or an asset triggers may have no logical date."""
     run = context["dag_run"]
-    return (run.logical_date or run.run_after).astimezone(UTC)
+    if run.run_type in ("scheduled", "backfill"):
+        return run.logical_date
+    return calendar_of(job).stand_in_for(run.logical_date or run.run_after, run.run_after)
 
 
-def run_name(context: Any) -> str:
-    return moment_of(context).strftime(RUN_FORMAT)
+def path_of(job: Job, *names: str) -> ObjectStoragePath:
+    return ObjectStoragePath(job.storage_uri(*names), conn_id=job.storage_conn_id)
 
 
 class SubmitJob(SparkSubmitOperator):
-    """Retries only what may go better next time. Returns the reason for a missed gate."""
+    """Succeeds only if the job has published, and retries only what may go better next time."""
+
+    def __init__(self, *, job: Job, folder: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.job, self.folder = job, folder
+        self.last_lines: deque[str] = deque(maxlen=1000)
 
     def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
-        always = {"ds": f"{moment_of(context):%Y-%m-%d}", "run_name": run_name(context)}
-        super().render_template_fields({**context, **always}, jinja_env)
+        moment = moment_of(self.job, context)
+        day = calendar_of(self.job).day(moment)
+        own = {"ds": f"{day:%Y-%m-%d}", "ds_nodash": f"{day:%Y%m%d}", "run_name": run_name(moment)}
+        if self.job.schedule and context["dag_run"].run_type not in ("scheduled", "backfill"):
+            # Airflow would give a manual run the interval before the one of its folder.
+            start, end = CronTicks(self.job).interval_from(moment)
+            own |= {"data_interval_start": start, "data_interval_end": end}
+        super().render_template_fields({**context, **own}, jinja_env)
 
     def execute(self, context: Any) -> str | None:
+        """Returns the reason for a missed gate."""
+        output = path_of(self.job, run_name(moment_of(self.job, context)), self.folder)
+        before = self.published(output)
+        self._hook = self._get_hook()
         try:
             super().execute(context)
         except AirflowException as failure:
-            statuses = set(map(int, re.findall(r"code is: (\d+)", str(failure))))
-            said = re.findall(r"\berror: (.+)", str(failure)) or ["The job's log has the cause."]
-            if GATE_MISSED in statuses:
-                return said[-1]
-            if MISTAKE in statuses:
-                raise AirflowFailException(said[-1]) from None
+            match read_failure(str(failure), self.last_lines):
+                case "gate", reason:
+                    return reason
+                case "mistake", reason:
+                    raise AirflowFailException(reason) from None
             raise
+        # Airflow keeps the id of a job that succeeded, and would not submit a cleared task again.
+        if (state := context.get("task_state_store")) is not None:
+            state.clear()
+        after = self.published(output)
+        if after is None or (after == before and not self.had_nothing_to_do()):
+            raise AirflowException(
+                f"spark-submit reported no failure, but Airflow finds nothing new at {output}. "
+                "See the driver's log, and put `models` where both Spark and Airflow see it."
+            )
         return None
+
+    def published(self, output: ObjectStoragePath) -> object:
+        """What tells one whole output from the next, or None where there is none."""
+        output.fs.invalidate_cache()
+        return self.identity(output) if (output / "_SUCCESS").exists() else None
+
+    def identity(self, output: ObjectStoragePath) -> object:
+        # Spark names a table's parts anew in each job.
+        return {file.name for file in output.iterdir() if file.name.startswith("part-")}
+
+    def had_nothing_to_do(self) -> bool:
+        return False
+
+    def _get_hook(self) -> SparkSubmitHook:
+        hook = super()._get_hook()
+        if not hook._connection["deploy_mode"]:
+            # On Kubernetes spark-submit exits with 0 whatever the driver did. The hook reads the
+            # pod's status instead, but only if it knows that the driver is on the cluster.
+            self._deploy_mode = deploy_mode_in(self.conf or {}, self.properties_file)
+            hook = super()._get_hook()
+        if "yarn" in hook._connection["master"] and "yarn_track_via_rm_api" not in self.job.spark:
+            # Without that interface Airflow cannot find a job again, and would refuse to submit.
+            self.durable = self.job.spark.get("durable", False)
+        read_output = hook._process_spark_submit_log
+        hook._process_spark_submit_log = lambda lines: read_output(self._remember(lines))
+        return hook
+
+    def _remember(self, lines: Iterator[str]) -> Iterator[str]:
+        for line in lines:
+            self.last_lines.append(line)
+            yield line
 
 
 class Train(SubmitJob):
@@ -86,17 +145,25 @@ class Train(SubmitJob):
         self.application_args += context["ti"].xcom_pull(task_ids="find_previous") or []
         return super().execute(context)
 
+    def identity(self, output: ObjectStoragePath) -> object:
+        return (output / "manifest.json").read_bytes()
+
+    def had_nothing_to_do(self) -> bool:
+        """A driver on the cluster cannot be heard, so there the cluster's status must do."""
+        on_cluster = self._hook._connection["deploy_mode"] == "cluster"
+        return on_cluster or any("nothing to do" in line for line in self.last_lines)
+
 
 def find_previous(job: Job) -> list[str]:
     """Flags for the newest model before this run. `latest` would be wrong for a rerun."""
     # Without its connection the operator would quietly submit to YARN.
     Connection.get(job.spark.get("conn_id", "spark_default"))
-    own = run_name(get_current_context())
-    names = [folder.name for folder in job.path().iterdir()] if job.path().exists() else []
-    for name in sorted(filter(RUN_NAME.fullmatch, names), reverse=True):
+    own, models = run_name(moment_of(job, get_current_context())), path_of(job)
+    names = [folder.name for folder in models.iterdir()] if models.exists() else []
+    for name in calendar_of(job).before(own, names):
         # A model that is being replaced is whole in its staged sibling.
-        markers = (job.path(name, folder, "_SUCCESS") for folder in ("model", "model.staged"))
-        if name < own and any(marker.exists() for marker in markers):
+        markers = (path_of(job, name, folder, "_SUCCESS") for folder in ("model", "model.staged"))
+        if any(marker.exists() for marker in markers):
             flag = "--init-from" if job.update else "--previous"
             return [f"{flag}={job.uri(name, 'model')}", *job.flags_with_previous]
     log.info("No earlier model is in %s, so this run starts from nothing.", job.models)
@@ -108,44 +175,42 @@ def gate(job: Job) -> dict[str, Any]:
     context = get_current_context()
     if missed := context["ti"].xcom_pull(task_ids="train"):
         raise AirflowFailException(missed)
-    model = job.path(run_name(context), "model")
-    if not (model / "_SUCCESS").exists():
-        raise AirflowFailException(
-            f"Airflow finds no model at {model}. Put `models` where both Spark and Airflow see it."
-        )
+    model = path_of(job, run_name(moment_of(job, context)), "model")
     manifest = json.loads((model / "manifest.json").read_bytes())
     return {name: manifest.get(name) for name in ("words", "evaluation", "baskets", "previous")}
 
 
 def move_latest(job: Job, asset: Asset) -> None:
-    context, pointer = get_current_context(), job.path("latest")
-    own = run_name(context)
-    if pointer.exists() and (newest := pointer.read_text().strip()) > own:
+    context, pointer = get_current_context(), path_of(job, "latest")
+    own = run_name(moment_of(job, context))
+    if pointer.exists() and calendar_of(job).is_newer(newest := pointer.read_text().strip(), own):
         raise AirflowSkipException(f"`latest` stays at the newer run {newest}.")
     # A reader must never find the pointer empty.
-    draft = job.path("latest.new")
+    draft = path_of(job, "latest.new")
     draft.write_text(f"{own}\n")
     draft.fs.mv(draft.path, pointer.path)
     context["outlet_events"][asset].extra = {"run": own, "model": job.uri(own, "model")}
 
 
 def make_dag(name: str, job: Job) -> DAG:
-    model = job.uri("{{ run_name }}", "model")
     asset = Asset(name=name, uri=job.uri("latest"))
 
-    def submit(kind: type[SubmitJob], script: str, *arguments: str) -> SubmitJob:
+    def submit(kind: type[SubmitJob], script: str, folder: str, *arguments: str) -> SubmitJob:
+        output = job.uri("{{ run_name }}", folder)
         return kind(
             task_id=script,
+            job=job,
+            folder=folder,
             application=f"{job.jobs}/{script}.py",
-            application_args=[*arguments, "--overwrite"],
+            application_args=[*arguments, f"--output={output}", "--overwrite"],
             **{"name": f"{name}-{script}"} | job.spark,
         )
 
     with DAG(
         name,
         # With data intervals, `ds` is the day that has just ended.
-        schedule=job.schedule and CronDataIntervalTimetable(job.schedule, job.timezone),
-        start_date=job.start_date and datetime.combine(job.start_date, datetime.min.time(), UTC),
+        schedule=job.schedule and CronTicks(job).timetable,
+        start_date=job.start_date and calendar_of(job).midnight(job.start_date),
         catchup=False,
         max_active_runs=1,
         default_args={"retries": job.retries, "retry_delay": timedelta(seconds=job.retry_seconds)},
@@ -153,14 +218,10 @@ def make_dag(name: str, job: Job) -> DAG:
     ) as dag:
         config = [f"--config={job.job_file}"] if job.job_file else []
         inputs = [f"--input={path}" for path in job.input]
-        train = submit(
-            Train, "train", *config, *inputs, *job.flags, f"--output={model}", "--resume"
-        )
+        train = submit(Train, "train", "model", *config, *inputs, *job.flags, "--resume")
+        model = job.uri("{{ run_name }}", "model")
         tables = [
-            submit(
-                SubmitJob, table, model, f"-k={k}", f"--output={job.uri('{{ run_name }}', table)}"
-            )
-            for table, k in job.tables.items()
+            submit(SubmitJob, table, table, model, f"-k={k}") for table, k in job.tables.items()
         ]
         first = task(task_id="find_previous")(lambda: find_previous(job))()
         passed = task(task_id="gate")(lambda: gate(job))()

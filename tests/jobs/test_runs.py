@@ -1,0 +1,120 @@
+"""The DAG's decisions. tests/integration/test_airflow.py has them with Airflow's own timetable."""
+
+import tomllib
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jobs.dags.w2v_spark_runs import Calendar, Job, deploy_mode_in, read_failure, run_name
+
+PROJECT = Path(__file__).parents[2]
+
+
+class Daily:
+    def __init__(self, hour, zone):
+        self.hour, self.zone = hour, zone
+
+    def near(self, moment):
+        days = (moment.date() + timedelta(days) for days in range(-2, 3))
+        return [datetime.combine(day, time(self.hour), self.zone).astimezone(UTC) for day in days]
+
+    def at_or_before(self, moment):
+        return max(tick for tick in self.near(moment) if tick <= moment)
+
+    def at_or_after(self, moment):
+        return min(tick for tick in self.near(moment) if tick >= moment)
+
+
+def calendar(hour=None, **keys):
+    job = Job(jobs="jobs", models="models", **keys)
+    return Calendar(job, None if hour is None else Daily(hour, job.timezone))
+
+
+def utc(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("zone", "moment", "day"),
+    [
+        ("Europe/London", "2026-03-29 00:00", "2026-03-29"),
+        ("Europe/London", "2026-03-29 23:00", "2026-03-30"),
+        ("Europe/London", "2026-10-24 23:00", "2026-10-25"),
+        ("Asia/Ho_Chi_Minh", "2026-01-01 19:00", "2026-01-02"),
+    ],
+)
+def test_the_day_is_that_of_the_jobs_time_zone(zone, moment, day):
+    assert calendar(timezone=zone).day(utc(moment)) == date.fromisoformat(day)
+
+
+@given(
+    st.sampled_from(["UTC", "Europe/London", "Asia/Ho_Chi_Minh", "America/Santiago"]),
+    st.integers(0, 23),
+    st.datetimes(datetime(2026, 1, 1), datetime(2027, 1, 1), timezones=st.just(UTC)),
+)
+def test_a_manual_run_takes_the_folder_of_a_scheduled_run(zone, hour, moment):
+    days = calendar(hour, timezone=zone)
+    later = days.stand_in_for(moment, triggered=moment + timedelta(days=9))
+    assert later in days.ticks.near(moment) and days.day(later) == days.day(moment)
+    now = days.stand_in_for(moment, triggered=moment)
+    assert now == days.ticks.at_or_before(moment)
+
+
+def test_a_manual_runs_own_folder_gives_way_to_the_scheduled_run_of_its_day():
+    days = calendar(2)
+    first, second, third = (f"2026-01-0{day}T020000Z" for day in (1, 2, 3))
+    manual = "2026-01-02T100000Z"
+    names = [first, second, manual, "latest"]
+    assert days.before(second, names) == [first]
+    assert days.before(third, names) == [second, manual, first]
+    assert days.is_newer(third, second) and days.is_newer(manual, first)
+    assert not any(days.is_newer(name, second) for name in (manual, second, first, ""))
+
+
+def test_without_a_schedule_a_day_is_still_learned_once():
+    names = ["2026-01-01T090000Z", "2026-01-02T000000Z", "2026-01-02T090000Z"]
+    own = run_name(utc("2026-01-02 15:00"))
+    by_day = calendar(input=["orders/{{ ds }}.csv"])
+    assert by_day.before(own, names) == names[:1]
+    assert not by_day.is_newer(names[1], own)
+    assert calendar(input=["inbox/ds"]).before(own, names) == names[::-1]
+
+
+@pytest.mark.parametrize(
+    ("failure", "output", "meaning"),
+    [
+        ("Error code is: 3.", ["error: A quality gate failed"], ("gate", "A quality gate failed")),
+        ("Error code is: 3.", ["Terminating due to java.lang.OutOfMemoryError: Java heap"], None),
+        ("Error code is: 2.", ["error: No input.", "INFO bye"], ("mistake", "No input.")),
+        ("Error code is: 1.", ["error: Cannot write"], None),
+        ("Error code is: 0. Kubernetes spark exit code is: 3", [], None),
+        ("Error code is: 137.", ["error: A quality gate failed"], None),
+    ],
+)
+def test_a_failure_is_final_only_if_the_job_itself_says_so(failure, output, meaning):
+    assert read_failure(failure, output) == meaning
+
+
+def test_an_azure_container_is_not_taken_for_a_connection():
+    models = "abfss://shop@account.dfs.core.windows.net/models/"
+    job = Job(jobs="jobs", models=models, storage_conn_id="azure")
+    assert job.storage_uri("latest") == "abfs://shop/models/latest"
+    assert job.uri("latest") == f"{models}latest"
+    with pytest.raises(ValueError, match="storage_conn_id"):
+        Job(jobs="jobs", models=models).storage_uri()
+
+
+def test_the_deploy_mode_is_read_from_sparks_properties():
+    files = {file.stem: str(file) for file in PROJECT.glob("conf/spark/*")}
+    assert deploy_mode_in({}, files["kubernetes"]) == deploy_mode_in({}, files["yarn"]) == "cluster"
+    assert deploy_mode_in({}, files["standalone"]) is None
+    assert deploy_mode_in({"spark.submit.deployMode": "client"}, files["yarn"]) == "client"
+
+
+def test_the_sample_job_has_only_flags_that_train_takes(run_cli):
+    (table,) = tomllib.loads((PROJECT / "jobs/dags/w2v_spark_dag.toml").read_text()).values()
+    status, _, err = run_cli("train", *Job(**table).flags_with_previous, "--previous=model")
+    assert status == 2 and "Unknown option" not in err
