@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Every Spark server of a test or a benchmark stays on loopback.
-test test-spark-3.5 test-integration bench: export SPARK_LOCAL_IP = 127.0.0.1
+test test-spark-3.5 test-lowest test-integration bench: export SPARK_LOCAL_IP = 127.0.0.1
 
 # Without its bytecode, Airflow would be compiled again by each command.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-spark-3.5 test-integration bench bundle
+.PHONY: demo test lint test-spark-3.5 test-lowest test-integration bench bundle
 
 demo: .venv/has-package
 	@$(BIN)/w2v-spark demo
@@ -22,9 +22,12 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 
 test-spark-3.5: .venv-spark-3.5/ready
-	.venv-spark-3.5/bin/pytest -m spark $(ARGS)
+	.venv-spark-3.5/bin/pytest -m spark $(SPARK_3_5_TESTS) $(ARGS)
 
-test-integration: .venv/has-test .venv-airflow/ready
+test-lowest: .venv-lowest/ready
+	.venv-lowest/bin/pytest $(ARGS)
+
+test-integration: .venv/has-test .venv-airflow/ready .venv-connect/ready .venv-s3/ready
 	$(BIN)/pytest tests/integration $(ARGS)
 
 bench: .venv/has-bench
@@ -50,6 +53,30 @@ $(BIN)/python:
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D) --editable '.[test]' 'pyspark==3.5.*'
 	@touch $@
+
+# The package's own dependencies at their floors, and the tests' tools at whatever fits them.
+.venv-lowest/ready: pyproject.toml | .venv/has-test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct --no-deps \
+		--extra chinese pyproject.toml --output-file $(@D)/floors.txt
+	$(BIN)/uv pip install --quiet --python $(@D) --constraints $(@D)/floors.txt --editable '.[test]'
+	@touch $@
+
+# A Spark Connect client of the same release as the server, without pyspark, Py4J or Java.
+.venv-connect/ready: pyproject.toml | .venv/has-test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	echo pyspark > $(@D)/excluded.txt
+	$(BIN)/uv pip install --quiet --python $(@D) --excludes $(@D)/excluded.txt --editable . \
+		"pyspark-client==$$($(BIN)/python -c 'import pyspark; print(pyspark.__version__)')"
+	@touch $@
+
+# SeaweedFS, a real S3 server, is in conda-forge and not in Debian.
+.venv-s3/ready:
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --channel conda-forge seaweedfs && touch $@; \
+	else \
+		echo "Without micromamba, the tests on a real S3 server need SeaweedFS's weed on the PATH."; \
+	fi
 
 # Airflow's Spark provider installs pyspark-client, which would overwrite pyspark.
 .venv-airflow/ready: | .venv/has-test
