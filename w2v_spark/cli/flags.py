@@ -1,41 +1,56 @@
 """Flags made from a settings class, so that no option is declared twice."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
 from w2v_spark.settings.base import Options
+from w2v_spark.settings.baskets import BASKET_DEFAULTS, BasketSettings
 
-OptionsT = TypeVar("OptionsT", bound=Options)
+Command = Callable[..., None]
+
+# What baskets get in place of a field's default, as the help shows it.
+_FOR_BASKETS = BASKET_DEFAULTS | {"unordered": "True, without --order-column"}
 
 
-def with_flags(options: type[OptionsT]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Turn a command's `settings` argument into `--config` and a flag for each field."""
+def with_flags(
+    options: type[Options], usual: Sequence[str] = (), examples: Sequence[str] = ()
+) -> Callable[[Command], Command]:
+    """Turn a command's `settings` argument into `--config` and a flag for each field.
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    The help begins with the lines of `examples` and the `usual` flags, in their order.
+    """
+    shown = "\n".join(["```", *examples, "```"]) if examples else ""
+    first = Group.create_ordered("Most runs", help=shown)
+
+    def decorate(command: Command) -> Command:
         def run(*positional: Any, config: Path | None = None, **named: Any) -> None:
             # Only the flags that were typed arrive here, so the others leave the file's values.
             typed = {name: named.pop(name) for name in options.model_fields if name in named}
             settings = options.from_file(config, **typed) if config else options(**typed)
             command(*positional, settings=settings, **named)
 
-        own = inspect.signature(command).parameters
-        parameters = [parameter for name, parameter in own.items() if name != "settings"]
         config = Parameter(help="A TOML job file with these settings as keys. A flag beats it.")
-        parameters.append(_keyword("config", Annotated[Path | None, config], None))
-        parameters += _flags(options)
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        parameters = dict(inspect.signature(command).parameters)
+        del parameters["settings"]
+        parameters["config"] = _keyword("config", Annotated[Path | None, config], None)
+        parameters |= _flags(options)
+        for name in usual:
+            flag = parameters.pop(name)
+            annotation = Annotated[flag.annotation, Parameter(group=first)]  # type: ignore[name-defined]
+            parameters[name] = flag.replace(annotation=annotation)
+        run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+        run.__annotations__ = {name: flag.annotation for name, flag in parameters.items()}
         run.__name__, run.__doc__ = command.__name__, command.__doc__
         return run
 
     return decorate
 
 
-def _flags(options: type[Options]) -> list[inspect.Parameter]:
+def _flags(options: type[Options]) -> dict[str, inspect.Parameter]:
     """A flag for each field, in a panel named after the class that declares it."""
     flags = {}
     for declaring in reversed(options.__mro__):
@@ -48,10 +63,18 @@ def _flags(options: type[Options]) -> list[inspect.Parameter]:
                     help=field.description,
                     group=group,
                     negative_iterable=(),
-                    show_default=field.default not in (None, [], {}),
+                    show_default=_shown_default(options, name),
                 )
                 flags[name] = _keyword(name, Annotated[field.annotation, flag], field.default)
-    return list(flags.values())
+    return flags
+
+
+def _shown_default(options: type[Options], name: str) -> str | bool:
+    """The text of the default, or whether to show it as it is. That of a switch is plain."""
+    default = options.model_fields[name].default
+    if issubclass(options, BasketSettings) and _FOR_BASKETS.get(name, default) != default:
+        return f"{default}; baskets: {_FOR_BASKETS[name]}"
+    return default is not False and default not in (None, [], {})
 
 
 def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
