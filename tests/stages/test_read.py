@@ -114,7 +114,7 @@ def test_csv_values_are_as_written(texts_in):
 )
 def test_a_few_malformed_rows_are_reported(spark, tmp_path, caplog, name, content):
     (tmp_path / name).write_text(content, encoding="utf-8")
-    assert read.malformed_rows(read.read_source(spark, Settings(input=tmp_path))) == 1
+    assert read.read_input(spark, Settings(input=tmp_path)).malformed_rows == 1
     assert "1 of 43 rows are malformed" in caplog.text
 
 

@@ -7,14 +7,24 @@ from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 from w2v_spark.run.recovery import check_destination
 from w2v_spark.run.review import check_references
-from w2v_spark.run.tokenizer import choose_tokenizer
+from w2v_spark.run.tokenizer import check_word_lists
 from w2v_spark.settings import Settings
 from w2v_spark.spark.hadoop import surely_local
 from w2v_spark.spark.session import spark_session
-from w2v_spark.stages.read.source import check_source, read_source
+from w2v_spark.stages.read.source import check_source, read_input
+
+_EXAMPLES = (
+    "w2v-spark train --input corpus/ --dim 200 --output model",
+    "w2v-spark train --input orders.csv --basket-column order \\",
+    "    --item-column sku --holdout 0.1 --output shop",
+)
+_USUAL_FLAGS = (
+    *("input", "output", "overwrite", "text_column", "basket_column", "item_column"),
+    *("dim", "window", "min_count", "epochs", "holdout", "config", "dry_run"),
+)
 
 
-@with_flags(Settings)
+@with_flags(Settings, usual=_USUAL_FLAGS, examples=_EXAMPLES)
 def train_command(*, dry_run: bool = False, settings: Settings) -> None:
     """Train vectors on text or baskets.
 
@@ -31,13 +41,14 @@ def train_command(*, dry_run: bool = False, settings: Settings) -> None:
 def train_from_source(settings: Settings, dry_run: bool = False) -> Model | None:
     check_source(settings)
     models = (settings.output, settings.init_from, settings.previous)
-    if surely_local(*models, *settings.evaluate, *settings.min_scores):
+    if surely_local(*models, *settings.evaluate, *settings.min_scores, master=settings.master):
         check_references(settings)
         check_destination(settings)
-    if surely_local(settings.stop_words, settings.user_dictionary):
-        choose_tokenizer(settings, for_arrays=False)
+    if surely_local(*settings.word_list_files, master=settings.master):
+        check_word_lists(settings)
     with (
         watching() as watch,
         spark_session(settings.master, cores_in_task=settings.threads) as spark,
     ):
-        return pipeline.run(read_source(spark, settings), settings, watch, dry_run)
+        source = read_input(spark, settings)
+        return pipeline.run(source.frame, settings, watch, dry_run, source.malformed_rows)

@@ -1,179 +1,180 @@
-"""CSV files, checked against their own headers. Spark alone would trust the first file's."""
+"""CSV files, each read under its own header. Spark alone would trust the first file's."""
 
-import logging
-import operator
-import re
-from dataclasses import dataclass
+from collections import defaultdict
 from functools import reduce
-from pathlib import PurePosixPath
-from urllib.parse import unquote
 
-from pyspark.sql import Column, DataFrame, Row, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StringType, StructField, StructType
 
 from w2v_spark.errors import UserError
-from w2v_spark.stages.read.files import Listing, escape
-
-log = logging.getLogger(__name__)
+from w2v_spark.stages.read.columns import listed, plain, quoted
+from w2v_spark.stages.read.failures import ONE_LINE_END
+from w2v_spark.stages.read.files import Listing, escape, has_colon, name_of
+from w2v_spark.stages.read.findings import Source, tolerate
+from w2v_spark.stages.read.survey import JOINT, Survey, open_value, survey_files
 
 # RFC 4180, as spreadsheets write it.
 CSV_DEFAULTS = {"header": "true", "multiline": "true", "escape": '"'}
-# The reader takes a file's first line end for its only one, so rows with another run together.
-ONE_LINE_END = (
-    "Save it with only LF or only CRLF, or give --reader-options.multiLine false "
-    "if no value holds a line break."
-)
-_MAX_HEADERS = 20
-_SPARE_FIELDS = 8
-_SUSPECT_LINE_BREAKS = 100
+_CLOSE_IT = "Close the quote, or if quotes are plain text here, give --reader-options.quote ''"
 
 
-@dataclass(frozen=True)
-class _Group:
-    """Files with the same header."""
+def read_csv(listing: Listing, options: dict[str, str], max_malformed_share: float) -> Source:
+    """Every column as text, in the order of the first file."""
+    has_header = options["header"].lower() == "true"
+    first, header = _first_header(listing, options)
+    names = _names(header)
+    _check_header(first, names, options)
+    surveys = survey_files(listing, header, options)
 
-    header: list[str]
-    files: list[str]
-    surveys: list[Row]
+    orders = _by_order(listing, surveys, first, names, options) if has_header else {}
+    parts = {order: listing.only(files) for order, files in orders.items()}
+    frames = [
+        part.reader(options).schema(_text_schema(order)).csv(part.patterns)
+        for order, part in (parts if len(parts) > 1 else {tuple(names): listing}).items()
+    ]
+    frame = reduce(lambda a, b: a.unionByName(b), frames)
 
-    @property
-    def names(self) -> list[str]:
-        # Spark leaves a byte order mark in the first name, and then its quotes too.
-        first = self.header[0]
-        first = first[1:].strip('"') if first.startswith("\ufeff") else first
-        return [name.strip() or f"_c{i}" for i, name in enumerate([first, *self.header[1:]])]
-
-    def __str__(self) -> str:
-        return f"{PurePosixPath(self.files[0]).name} begins with {self.names!r:.200}"
-
-
-def read_csv(
-    spark: SparkSession, listing: Listing, options: dict[str, str]
-) -> tuple[DataFrame, int, int]:
-    """Every column as text, the number of rows, and how many have more fields than the header."""
-    groups = _group_by_header(spark, listing, options)
-    frames = []
-    for group in groups:
-        reader = spark.read.options(**options).schema(_text_schema(group.names))
-        if len(groups) == 1:
-            frames.append(reader.csv(listing.patterns, recursiveFileLookup=listing.recursive))
-        else:
-            frames.append(reader.csv(list(map(escape, group.files))))
-    surveys = [survey for group in groups for survey in group.surveys]
-    if mixed := next((survey.file for survey in surveys if survey.runs_on), None):
-        raise UserError(f"{PurePosixPath(unquote(mixed)).name} mixes line ends. {ONE_LINE_END}")
-    for survey in surveys:
-        if survey.line_breaks >= min(_SUSPECT_LINE_BREAKS, max(survey.rows, 3)):
-            log.warning(
-                "A value in %s runs over %d lines. If its quote was never closed, close it, "
-                "or turn quoting off with --reader-options.quote ''.",
-                PurePosixPath(unquote(survey.file)).name,
-                survey.line_breaks + 1,
-            )
-            break
-    rows = sum(survey.rows - _has_header(options) for survey in surveys)
-    return reduce(lambda a, b: a.unionByName(b), frames), rows, sum(s.overfull for s in surveys)
+    malformed, warnings = _malformed(listing, surveys, names, options, max_malformed_share)
+    if garbled := [survey for survey in surveys if survey.garbled]:
+        columns = {file: order for order, files in orders.items() for file in files}
+        column = columns.get(garbled[0].file, names)[garbled[0].garbled_field]
+        warnings.append(
+            f"Rows with invalid bytes, as in the column {column!r} of {name_of(garbled[0].file)}: "
+            f"{sum(survey.garbled for survey in garbled):,}. Save the file as UTF-8, or give its "
+            "--encoding, such as windows-1252."
+        )
+    if not has_header:
+        frame = _without_byte_order_mark(frame, names[0])
+    elif len(names) > 1 and (repeats := [s for s in surveys if s.repeated_headers]):
+        frame = _without_headers(frame, names)
+        warnings.append(
+            f"{name_of(repeats[0].file)} repeats its header, as when files are joined. "
+            f"Such rows are left out: {sum(s.repeated_headers for s in repeats):,}."
+        )
+    return Source(frame, malformed, warnings)
 
 
-def _group_by_header(
-    spark: SparkSession, listing: Listing, options: dict[str, str]
-) -> list[_Group]:
-    groups: list[_Group] = []
-    waiting = listing.files
-    while waiting:
-        header = _header_of(spark, waiting[0], options)
-        if not header:
-            waiting = waiting[1:]
-            continue
-        _check_header(_Group(header, waiting[:1], []), groups, options)
-        patterns = list(map(escape, waiting)) if groups else listing.patterns
-        surveys = {unquote(row.file): row for row in _survey(spark, patterns, header, options)}
-        alike = {
-            file: survey
-            for file, survey in surveys.items()
-            if survey.has_header or file == waiting[0] or not _has_header(options)
-        }
-        groups.append(_Group(header, list(alike) or waiting[:1], list(alike.values())))
-        waiting = [file for file in surveys if file not in alike]
-    if not groups:
-        raise UserError("The CSV input is empty: it has 0 tokens, and no header. Check --input.")
-    return groups
+def _first_header(listing: Listing, options: dict[str, str]) -> tuple[str, list[str]]:
+    for file in listing.files:
+        if header := _header_of(listing, file, options):
+            return file, header
+    raise UserError("The CSV input is empty: it has 0 tokens, and no header. Check --input.")
 
 
-def _header_of(spark: SparkSession, file: str, options: dict[str, str]) -> list[str]:
+def _header_of(listing: Listing, file: str, options: dict[str, str]) -> list[str]:
     # When it looks for a header, the multi-line reader takes even an escaped path for a glob.
-    by_line = {"multiline": "false"} if escape(file) != file else {}
-    return spark.read.options(**options | by_line).csv(escape(file)).columns
+    by_line = {"multiline": "false"} if escape(file) != file or has_colon(file) else {}
+    reader = listing.only([file]).reader(options | by_line)
+    return reader.csv(escape(file), recursiveFileLookup=True).columns
 
 
-def _check_header(group: _Group, earlier: list[_Group], options: dict[str, str]) -> None:
-    names = group.names
+def _names(header: list[str]) -> list[str]:
+    # Spark leaves a byte order mark in the first name, and then its quotes too.
+    first = header[0][1:].strip('"') if header[0].startswith("\ufeff") else header[0]
+    return [name.strip() or f"_c{i}" for i, name in enumerate([first, *header[1:]])]
+
+
+def _begins(file: str, names: list[str]) -> str:
+    return f"{name_of(file)} begins with {names!r:.200}"
+
+
+def _check_header(file: str, names: list[str], options: dict[str, str]) -> None:
     if any(mark in name for name in names for mark in "\0\ufffd"):
         raise UserError(
-            f"{PurePosixPath(group.files[0]).name} is not {options.get('encoding', 'UTF-8')}. "
+            f"{name_of(file)} is not {options.get('encoding', 'UTF-8')}. "
             "Save it as UTF-8, or give its --encoding, such as UTF-16 or windows-1252."
         )
-    if len(names) == 1 and "sep" not in options and any(mark in names[0] for mark in ";|\t"):
-        raise UserError(f"{group}, with no commas. Give its --separator, such as ';' or '\\t'.")
-    if len({name.lower() for name in names}) < len(names):
-        raise UserError(f"{group}, where a name repeats. Rename one of those columns.")
-    if earlier and sorted(map(str.lower, names)) != sorted(map(str.lower, earlier[0].names)):
+    if names[0].lower().startswith("sep="):
         raise UserError(
-            f"The CSV files have different columns: {earlier[0]}, but {group}. Give them one "
-            "header and separator, or if they have no header, --reader-options.header false."
+            f"{name_of(file)} begins with a line that names its separator for Excel. "
+            "Delete that line, and give the --separator."
         )
-    if len(earlier) == _MAX_HEADERS:
-        raise UserError(f"The CSV files have over {_MAX_HEADERS} different headers. Give them one.")
+    marks = [mark for mark in ";\t|" if mark in names[0]]
+    if len(names) == 1 and "sep" not in options and marks:
+        raise UserError(f"{_begins(file, names)}, with no commas. Give --separator {marks[0]!r}.")
+    if len({name.lower() for name in names}) < len(names):
+        raise UserError(f"{_begins(file, names)}, where a name repeats. Rename one of them.")
 
 
-def _survey(
-    spark: SparkSession, patterns: list[str], header: list[str], options: dict[str, str]
-) -> list[Row]:
-    """For each file: its rows, the overfull ones, and whether it begins with this header."""
-    fields = [f"field{i}" for i in range(len(header))]
-    whole = {"header": "false", "mode": "PERMISSIVE", "columnnameofcorruptrecord": "misfit"}
-    reader = spark.read.options(**options | whole).schema(_text_schema([*fields, "misfit"]))
-    rows = reader.csv(patterns, recursiveFileLookup=True).withColumns(
-        {
-            "file": sql.input_file_name(),
-            "place": sql.when(sql.input_file_block_start() == 0, sql.monotonically_increasing_id()),
-        }
-    )
-    # A row that is too short only lacks values, and one with empty fields to spare loses nothing.
-    spare = [f"spare{i}" for i in range(_SPARE_FIELDS)]
-    wide_schema = ", ".join(f"{name} string" for name in fields + spare)
-    dialect: dict[str, str] = {
-        key: options[key] for key in ("sep", "delimiter", "quote", "escape") if key in options
-    }
-    wide = sql.from_csv("misfit", wide_schema, dialect)
-    is_overfull = sql.coalesce(*(wide[name] for name in spare)).rlike(r"\S")
-    is_header = reduce(operator.and_, map(_is_named, fields, header, range(len(header))))
-    text = sql.concat_ws("", *fields)
-    line_breaks = sql.when(text.contains("\n"), sql.size(sql.split(text, "\n")) - 1).otherwise(0)
-    quote = re.escape(options.get("quote") or '"')
-    unquoted = sql.regexp_replace("misfit", f"{quote}[^{quote}]*{quote}", "_")
-    figures = rows.groupBy("file").agg(
-        sql.count("*").alias("rows"),
-        sql.count(sql.when(rows.misfit.isNotNull() & is_overfull, 1)).alias("overfull"),
-        (sql.min("place") == sql.min(sql.when(is_header & rows.misfit.isNull(), rows.place))).alias(
-            "has_header"
-        ),
-        sql.max(line_breaks).alias("line_breaks"),
-        sql.max(unquoted.rlike(r"\S[ \t]*[\r\n]+\s*\S")).alias("runs_on"),
-    )
-    return sorted(figures.collect())
+def _by_order(
+    listing: Listing, surveys: list[Survey], first: str, names: list[str], options: dict[str, str]
+) -> dict[tuple[str, ...], list[str]]:
+    """The files for each order of the columns, the first file's first."""
+    spelling = {plain(name): name for name in names}
+    orders: dict[tuple[str, ...], list[str]] = defaultdict(list, {tuple(names): []})
+    usual = next((survey.header for survey in surveys if survey.file == first), None)
+    for survey in surveys:
+        found = names
+        if survey.file != first and not (survey.header and survey.header == usual):
+            found = _names(survey.header or [""])
+            if sorted(map(plain, found)) != sorted(spelling):
+                # Either it is a mistake, or Spark has renamed a blank or repeated heading.
+                if not (header := _header_of(listing, survey.file, options)):
+                    continue
+                found = _names(header)
+                _check_header(survey.file, found, options)
+        if sorted(map(plain, found)) != sorted(map(plain, names)):
+            raise UserError(
+                f"The CSV files have different columns: {_begins(first, names)}, but "
+                f"{_begins(survey.file, found)}. Give them one header and separator, or if they "
+                "have no header, --reader-options.header false."
+            )
+        order = names if found is names else [spelling[plain(name)] for name in found]
+        orders[tuple(order)].append(survey.file)
+    return {order: files for order, files in orders.items() if files}
 
 
-def _is_named(field: str, name: str, place: int) -> Column:
-    """Spark names an empty heading by its place, and adds the place to a repeated one."""
-    value = sql.coalesce(field, sql.lit("_c"))
-    return value.isin(name, name.removesuffix(str(place)), f"\ufeff{name}", f'\ufeff"{name}"')
+def _malformed(
+    listing: Listing,
+    surveys: list[Survey],
+    names: list[str],
+    options: dict[str, str],
+    max_share: float,
+) -> tuple[int, list[str]]:
+    """The number of malformed rows, and the warnings. Too many such rows are refused."""
+
+    def quote_in(survey: Survey) -> tuple[str, str]:
+        value, lines = open_value(listing.only([survey.file]), len(names), options)
+        place = f"{name_of(survey.file)} before {value[:50]!r}"
+        return place, f", and makes one row of {lines:,} lines" if lines > 1 else ""
+
+    if mixed := next((survey.file for survey in surveys if survey.run_on), None):
+        raise UserError(f"{name_of(mixed)} mixes line ends. {ONE_LINE_END}")
+    has_header = options["header"].lower() == "true"
+    rows = sum(s.rows - has_header + s.unclosed_lines - s.unclosed for s in surveys)
+    warnings = []
+    if unclosed := sum(survey.unclosed_lines for survey in surveys):
+        place, effect = quote_in(max(surveys, key=lambda survey: survey.unclosed_lines))
+        fault = f"the quote in {place} is never closed{effect}"
+        warnings.append(tolerate(unclosed, rows, max_share, fault, _CLOSE_IT))
+    if doubted := [
+        survey for survey in surveys if not survey.unclosed and _has_stray_quote(survey)
+    ]:
+        place, effect = quote_in(max(doubted, key=lambda survey: survey.longest_suspect))
+        warnings.append(f"The quote in {place} may have been left open{effect}. {_CLOSE_IT}.")
+    if overfull := sum(survey.overfull for survey in surveys):
+        file = name_of(max(surveys, key=lambda survey: survey.overfull).file)
+        fault = f"as in {file}, they have fields beyond {listed(names)}, which are not read"
+        remedy = "Delete any title above the header, check --separator, or quote the values"
+        warnings.append(tolerate(overfull, rows, max_share, fault, remedy))
+    return unclosed + overfull, warnings
 
 
-def _has_header(options: dict[str, str]) -> bool:
-    return options["header"].lower() == "true"
+def _has_stray_quote(survey: Survey) -> bool:
+    """Among many values of several lines, a few short ones read like rows by chance."""
+    return survey.longest_suspect >= 4 or 0 < survey.multiline <= 4 * survey.suspects
 
 
-def _text_schema(names: list[str]) -> StructType:
+def _without_headers(frame: DataFrame, names: list[str]) -> DataFrame:
+    values = [sql.btrim(frame[quoted(name)], sql.lit(' \ufeff"')) for name in names]
+    headings = [name for place, name in enumerate(names) if name != f"_c{place}"]
+    return frame.where(sql.lower(sql.concat_ws(JOINT, *values)) != JOINT.join(headings).lower())
+
+
+def _without_byte_order_mark(frame: DataFrame, first: str) -> DataFrame:
+    return frame.withColumn(first, sql.regexp_replace(first, '^\ufeff(?:"(.*)"$)?', "$1"))
+
+
+def _text_schema(names: tuple[str, ...]) -> StructType:
     return StructType([StructField(name, StringType()) for name in names])

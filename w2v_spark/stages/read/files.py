@@ -1,18 +1,24 @@
 """The files that the input names, and their format."""
 
+import dataclasses
 import glob
+import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 
 from w2v_spark import storage
 from w2v_spark.errors import UserError
-from w2v_spark.spark.hadoop import hadoop_storage, spark_path, surely_local
+from w2v_spark.spark.cluster import is_connect
+from w2v_spark.spark.errors import error_classes
+from w2v_spark.spark.hadoop import hadoop_storage, spark_path
+
+log = logging.getLogger(__name__)
 
 _COMPRESSED = re.compile(r"\.(gz|bz2|deflate|snappy|lz4|zst)$")
 _FORMATS = {
@@ -22,21 +28,51 @@ _FORMATS = {
     ".csv": "csv",
 }
 _UNREADABLE = re.compile(r"\.(zip|xz|7z|rar|tar|tgz|xlsx?|ods|docx?|pdf|epub|orc|avro)")
+_GLOB_MARK = re.compile(r"[][{}*?\\]")
+_URI = re.compile(r"(?:([a-z][a-z\d+.-]+):(?://([^/]*))?)?(.*)", re.IGNORECASE | re.DOTALL)
+# Hadoop's usual local file system looks for `.NAME.crc`, which it cannot spell if NAME has a colon.
+_NO_CHECKSUMS = {
+    "fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+    "fs.file.impl.disable.cache": "true",
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listing:
-    """`patterns` give Spark the same `files`, by looking in every subfolder if `recursive`."""
+    """`patterns` make a `reader` find the same `files`.
 
+    If `partitioned`, folders such as day=2026-01-02 below `folder` become columns.
+    `lines` is the input as plain text, where listing the files has made that frame already.
+    """
+
+    spark: SparkSession
     patterns: list[str]
     files: list[str]
-    recursive: bool
+    partitioned: bool
+    folder: str | None = None
+    lines: DataFrame | None = None
+
+    def reader(self, options: dict[str, str]) -> DataFrameReader:
+        base = {"basepath": self.folder} if self.folder and self.partitioned else {}
+        colons = _NO_CHECKSUMS if any(map(has_colon, self.files)) else {}
+        reader = self.spark.read.options(**base | colons | options)
+        return reader.option("recursivefilelookup", not self.partitioned)
+
+    def load(self, format: str, options: dict[str, str]) -> DataFrame:
+        """The files in a format whose schema Spark infers."""
+        frame = self.reader(options).load(self.patterns, format)
+        if not is_connect(self.spark):
+            return frame
+        # A Connect server would infer it again, in a pass over the files, for every question.
+        return self.reader(options).load(self.patterns, format, frame.schema)
+
+    def only(self, files: list[str]) -> "Listing":
+        """Some of the files, with the same partition columns."""
+        return dataclasses.replace(self, patterns=list(map(escape, files)), files=files, lines=None)
 
 
 def check_local(path: str, format: str | None) -> None:
-    """Refuse a missing path, or a file in another format, if it is surely on this machine."""
-    if not surely_local(path):
-        return
+    """Refuse a path of this machine that is missing, or a file in a format that is not read."""
     local = Path(storage.resolve(path))
     if local.is_file():
         format_of([path], format)
@@ -45,57 +81,70 @@ def check_local(path: str, format: str | None) -> None:
         raise _missing(path)
 
 
-def list_input(spark: SparkSession, paths: list[str], options: dict[str, str]) -> Listing:
-    """A path that exists is taken literally, and any other as a glob."""
+def list_input(
+    spark: SparkSession, paths: list[str], options: dict[str, str], written: Sequence[str] = ()
+) -> Listing:
+    """The files of the paths, less those in the folders that the run has `written`.
 
-    def files_in(patterns: list[str], recursive: bool) -> list[str]:
-        reader = spark.read.options(**options).option("recursiveFileLookup", recursive)
-        return sorted(map(unquote, reader.text(patterns).inputFiles()))
-
-    patterns, files = [], []
+    Spark does the listing, since under Spark Connect only the server may see the files.
+    """
     with hadoop_storage(spark):
-        for path in paths:
-            try:
-                patterns.append(
-                    escape(spark_path(path)) if storage.kind(path) else spark_path(path)
-                )
-                found = files_in(patterns[-1:], recursive=True)
-            except OSError as error:
-                raise UserError(storage.redact(f"Cannot read {path}: {error}")) from None
-            except AnalysisException as error:
-                if "PATH_NOT_FOUND" not in str(error):
-                    raise
-                raise _missing(path) from None
-            if not found:
-                raise UserError(
-                    f"There is no data in {storage.redact(path)}. Spark skips empty files, and "
-                    "names that begin with _ or a dot. Check --input, or rename the files."
-                )
-            files += found
-    # Folders such as day=2026-01-02 become columns, unless Spark is told to look in all of them.
-    partitioned = len(paths) == 1 and all("=" in PurePosixPath(f).parent.name for f in files)
-    if len(set(files)) < len(files):
-        patterns = list(map(escape, sorted(set(files))))
-    return Listing(patterns, sorted(set(files)), recursive=not partitioned)
+        places, own = list(map(spark_path, paths)), list(map(spark_path, written))
+    patterns: list[str] = []
+    files: list[str] = []
+    by_name = False
+    for path, place in zip(paths, places, strict=True):
+        pattern, lines, found = _find(spark, path, place, options)
+        is_literal = pattern == escape(place)
+        top = place if is_literal else _GLOB_MARK.split(place)[0].rpartition("/")[0]
+        near = [folder for folder in own if _is_within(folder, top) or _is_within(top, folder)]
+        kept = [file for file in found if not any(_is_within(file, folder) for folder in near)]
+        if not kept:
+            raise _no_data(path, all_own=bool(found))
+        if len(kept) < len(found) or (is_literal and own and own[0] in near):
+            log.warning(
+                "The output %s lies inside the input %s. This run does not read it, but a run "
+                "with another --output would. Keep the two apart.",
+                *map(storage.redact, (written[0], path)),
+            )
+        # A Connect server lists a folder again for each job, and would find the checkpoint.
+        by_name |= len(kept) < len(found) or (bool(near) and is_connect(spark))
+        patterns.append(pattern)
+        files += kept
+
+    distinct, is_one = sorted(set(files)), len(paths) == 1
+    partitioned = is_one and all("=" in PurePosixPath(file).parent.name for file in files)
+    is_folder = is_one and is_literal and not _is_within(place, files[0])
+    reusable = is_one and not partitioned and not any(map(has_colon, files))
+    folder = place if is_folder else None
+    listing = Listing(spark, patterns, distinct, partitioned, folder, lines if reusable else None)
+    return listing.only(distinct) if by_name or len(distinct) < len(files) else listing
 
 
 def escape(path: str) -> str:
     """The glob that matches only this path."""
-    return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
+    return _GLOB_MARK.sub(r"\\\g<0>", path)
 
 
-def format_of(files: Iterable[str], given: str | None) -> str:
-    """text, parquet, csv, tsv or jsonl."""
+def name_of(file: str) -> str:
+    return PurePosixPath(storage.redact(file)).name
+
+
+def has_colon(file: str) -> bool:
+    return ":" in file.rpartition("/")[2]
+
+
+def format_of(files: Iterable[str], given: str | None, otherwise: str = "text") -> str:
+    """text, parquet, csv, tsv or jsonl. A file with an unknown extension is `otherwise`."""
     examples = {}
-    for file in files:
-        name = PurePosixPath(storage.redact(file)).name
+    for name in map(name_of, files):
         suffix = PurePosixPath(_COMPRESSED.sub("", name.lower())).suffix
         if _UNREADABLE.fullmatch(suffix) and not given:
             raise UserError(
                 f"Cannot read {name}. Unpack it or save it as text, CSV, JSON Lines or Parquet "
                 "(gzip and bzip2 are fine), or leave it out with a glob such as 'data/*.txt'."
             )
-        examples[_FORMATS.get(suffix, "text")] = name
+        examples[_FORMATS.get(suffix, otherwise)] = name
     if given:
         return "tsv" if given == "csv" and list(examples) == ["tsv"] else given
     if len(examples) > 1:
@@ -107,5 +156,43 @@ def format_of(files: Iterable[str], given: str | None) -> str:
     return next(iter(examples))
 
 
+def _find(
+    spark: SparkSession, path: str, place: str, options: dict[str, str]
+) -> tuple[str, DataFrame, list[str]]:
+    """A pattern, its lines and its files. A path that exists is literal, and any other a glob."""
+    for pattern in dict.fromkeys([escape(place), place]):
+        try:
+            lines = spark.read.options(**options).text(pattern, recursiveFileLookup=True)
+            return pattern, lines, list(map(unquote, lines.inputFiles()))
+        except AnalysisException as failure:
+            if "PATH_NOT_FOUND" not in error_classes(failure):
+                raise
+    raise _missing(path)
+
+
+def _is_within(inner: str, outer: str) -> bool:
+    """Whether one place is the other, or below it. A plain path may be on any file system."""
+    (inner_system, inner_path), (outer_system, outer_path) = map(_parts, (inner, outer))
+    same_system = not inner_system or not outer_system or inner_system == outer_system
+    return same_system and inner_path.startswith(outer_path)
+
+
+def _parts(uri: str) -> tuple[str, str]:
+    scheme, host, path = _URI.findall(storage.redact(uri))[0]
+    return re.sub(r"^s3[an]$", "s3", scheme) + host, re.sub(r"/+", "/", f"{path}/")
+
+
 def _missing(path: str) -> UserError:
     return UserError(f"The input {storage.redact(path)} does not exist. Check --input.")
+
+
+def _no_data(path: str, all_own: bool) -> UserError:
+    if all_own:
+        return UserError(
+            f"The input {storage.redact(path)} holds only what this run writes. "
+            "Check --input, or choose another --output."
+        )
+    return UserError(
+        f"There is no data in {storage.redact(path)}. Spark skips empty files, and names that "
+        "begin with _ or a dot. Check --input, or rename the files."
+    )

@@ -1,0 +1,96 @@
+"""Finding the columns that the settings name."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql.types import (
+    ArrayType,
+    BinaryType,
+    DataType,
+    IntegralType,
+    NullType,
+    NumericType,
+    StringType,
+)
+
+from w2v_spark.errors import UserError
+
+USUAL_TEXT_NAMES = ("text", "value")
+
+
+def find_column(frame: DataFrame, name: str, flag: str) -> Column:
+    """The column of this name, whatever its case and the spaces around it."""
+    return frame[quoted(find_name(frame, name, flag))]
+
+
+def find_name(frame: DataFrame, name: str, flag: str) -> str:
+    """How the frame spells this column's name. `flag` is the setting that gave it."""
+    alike = [found for found in frame.columns if plain(found) == plain(name)]
+    if len(alike) == 1 or alike.count(name) == 1:
+        return alike[0] if len(alike) == 1 else name
+    problem = f"Several columns are named '{name}'" if alike else f"There is no column '{name}'"
+    raise no_column(frame, problem, flag)
+
+
+def text_column(frame: DataFrame, name: str | None) -> Column:
+    """Strings or token arrays. With no name: `text`, `value`, or the only column that fits."""
+    return frame[quoted(text_name(frame, name))]
+
+
+def text_name(frame: DataFrame, name: str | None, numbers: type[DataType] = IntegralType) -> str:
+    """The name of `text_column`. An array of `numbers` counts as one of tokens."""
+    name = find_name(frame, name, "--text-column") if name else _default_name(frame, numbers)
+    kind = frame.schema[name].dataType
+    if not _holds_text(kind, numbers):
+        raise UserError(
+            f"The column '{name}' holds {kind.simpleString():.80}. Set --text-column to a column "
+            f"of strings or of token arrays. The columns are {listed(frame.columns)}."
+        )
+    return name
+
+
+def items_name(frame: DataFrame, name: str | None) -> str:
+    """As `text_name`, for baskets: pandas stores ids as floats as soon as one is missing."""
+    return text_name(frame, name, NumericType)
+
+
+def no_column(frame: DataFrame, problem: str, flag: str) -> UserError:
+    message = f"{problem}. Set {flag} to one of the columns found: {listed(frame.columns)}."
+    if frame.columns == ["value"]:
+        message += " If this is not plain text, give its --format."
+    elif frame.columns and isinstance(frame.schema[0].dataType, StringType):
+        message += (
+            " If that is not a CSV file's header, delete any title above it, check --separator, "
+            "or give --reader-options.header false and name the columns _c0, _c1 and so on."
+        )
+    return UserError(message)
+
+
+def quoted(name: str) -> str:
+    """The name as Spark takes it, dots and all."""
+    return "`" + name.replace("`", "``") + "`"
+
+
+def plain(name: str) -> str:
+    """What two spellings of a name share."""
+    return " ".join(name.replace("\ufeff", "").casefold().split())
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(f"{name!r:.80}" for name in names[:50]) + (", ..." if names[50:] else "")
+
+
+def _default_name(frame: DataFrame, numbers: type[DataType]) -> str:
+    fitting = [field.name for field in frame.schema if _holds_text(field.dataType, IntegralType)]
+    fitting = fitting or [f.name for f in frame.schema if _holds_text(f.dataType, numbers)]
+    for usual in USUAL_TEXT_NAMES:
+        if usual in map(plain, fitting):
+            return find_name(frame, usual, "--text-column")
+    if len(fitting) == 1:
+        return fitting[0]
+    raise no_column(frame, "There is no column 'text' of strings or arrays", "--text-column")
+
+
+def _holds_text(kind: DataType, numbers: type[DataType]) -> bool:
+    text = (StringType, BinaryType, NullType)
+    if isinstance(kind, ArrayType):
+        return isinstance(kind.elementType, (*text, numbers))
+    return isinstance(kind, text)
