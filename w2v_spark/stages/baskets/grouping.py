@@ -2,22 +2,33 @@
 
 import logging
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as sql
-from pyspark.sql.types import ArrayType, FractionalType, MapType, StructType
 
-from w2v_spark.errors import UserError
-from w2v_spark.stages.baskets.times import as_seconds, plain_time_errors, unparsed_time
-from w2v_spark.stages.read.source import find_column, text_column
+from w2v_spark.stages.baskets.account import placeholder_lines, warn_of_placeholders
+from w2v_spark.stages.baskets.ids import id_column, is_filled, listed_ids
+from w2v_spark.stages.baskets.times import (
+    as_seconds,
+    assumed_seconds,
+    check_unit,
+    plain_time_errors,
+    seconds_of,
+    unparsed_time,
+)
+from w2v_spark.stages.read.columns import find_name, quoted
+from w2v_spark.stages.read.failures import plain_read_errors
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
     from w2v_spark.settings.baskets import BasketSourceSettings
 
+__all__ = ["Grouped", "cutoff_of", "group", "id_column", "with_baskets"]
+
 log = logging.getLogger(__name__)
 
+_Settings: TypeAlias = "Settings | BasketSourceSettings"
 _DROPPED = {
     "null_basket_ids": "have no basket id",
     "null_item_ids": "have no item id",
@@ -27,15 +38,24 @@ _DROPPED = {
 
 @dataclass(frozen=True, eq=False)
 class Grouped:
-    """`baskets` has `items`, `time` (seconds), `tied` (in order) and, from lines, `basket`."""
+    """A row for each basket, and the counts of the lines behind them. The columns are:
+
+    items: the ids, in order if there is one
+    lines: the number of order lines, repeats included
+    time: the first line's, in seconds
+    tied: whether all its lines have the same place in the order
+    basket: its id, if it comes from order lines
+    customer: under --customer-column; null for a guest
+    earlier: under --holdout-after, the `items` of the lines before that time
+    """
 
     baskets: DataFrame
     figures: dict[str, int]
 
 
-def group(frame: DataFrame, settings: "Settings | BasketSourceSettings") -> Grouped:
+def group(frame: DataFrame, settings: _Settings) -> Grouped:
     """Count what is missing, refuse a bad time, and group. File splits change no basket."""
-    with plain_time_errors():
+    with plain_read_errors(), plain_time_errors():
         grouped = (_group_lines if settings.item_column else _split_rows)(frame, settings)
     for name, fault in _DROPPED.items():
         if count := grouped.figures.get(name):
@@ -51,48 +71,40 @@ def with_baskets(frame: DataFrame, settings: "BasketSourceSettings") -> tuple[Da
     if not settings.item_column:
         return frame, _tidy(_listed_items(frame, settings), settings)
     baskets = group(frame, settings).baskets
-    name = frame.select(find_column(frame, settings.basket_column or "", "--basket-column"))
+    name = find_name(frame, settings.basket_column or "", "--basket-column")
     start = [baskets["time"].cast("timestamp").alias("session_start")] * bool(settings.session_gap)
-    items = "basket_items" if name.columns[0].lower() == "items" else "items"
-    named = baskets.select(
-        baskets["basket"].alias(name.columns[0]), *start, baskets["items"].alias(items)
-    )
+    items = "basket_items" if name.lower() == "items" else "items"
+    named = baskets.select(baskets["basket"].alias(name), *start, baskets["items"].alias(items))
     return named, named[items]
 
 
-def id_column(frame: DataFrame, name: str, flag: str) -> Column:
-    """The ids as written, less the spaces around them; null for a blank."""
-    column = find_column(frame, name, flag)
-    kind = frame.select(column).schema[0].dataType
-    if isinstance(kind, ArrayType | MapType | StructType):
-        raise UserError(
-            f"{flag} takes one value a row, and '{name}' holds {kind.simpleString():.80}. "
-            "For a column of arrays, give --baskets --text-column NAME."
-        )
-    text = _trimmed(column.cast("string"))
-    if isinstance(kind, FractionalType):
-        # One null makes pandas store whole numbers as floats, and Java writes those as 1.0E7.
-        is_whole = (column % 1 == 0) & (sql.abs(column) < 1e18)
-        text = sql.when(is_whole, column.cast("long").cast("string")).when(~sql.isnan(column), text)
-    return sql.when(_is_filled(text), text)
+def cutoff_of(settings: _Settings) -> Column | None:
+    """--holdout-after in seconds. Like the data's times, it is in the session's zone by default."""
+    after = getattr(settings, "holdout_after", None)
+    return seconds_of(sql.lit(after)) if after else None
 
 
-def _group_lines(frame: DataFrame, settings: "Settings | BasketSourceSettings") -> Grouped:
-    order, time, unparsed, untimed = _times(frame, settings)
-    lines = frame.select(
-        id_column(frame, settings.basket_column or "", "--basket-column").alias("basket"),
-        id_column(frame, settings.item_column or "", "--item-column").alias("item"),
-        *(order.alias("order"), time.alias("time")),
-        *(unparsed.alias("unparsed"), untimed.alias("untimed")),
-    )
-    figures = _account(
+def _group_lines(frame: DataFrame, settings: _Settings) -> Grouped:
+    basket_name = find_name(frame, settings.basket_column or "", "--basket-column")
+    columns = {
+        "basket": id_column(frame, basket_name, "--basket-column"),
+        "item": id_column(frame, settings.item_column or "", "--item-column"),
+    }
+    if settings.customer_column:
+        columns["customer"] = id_column(frame, settings.customer_column, "--customer-column")
+    lines = _with_times(frame, settings, columns)
+    figures = _count(
         lines,
-        lines["unparsed"],
+        settings,
         order_lines=sql.count("*"),
         null_basket_ids=sql.count_if(lines["basket"].isNull()),
         null_item_ids=sql.count_if(lines["item"].isNull()),
         null_times=sql.count_if("untimed"),
+        placeholders=placeholder_lines(lines["basket"]),
     )
+    placeholders = figures.pop("placeholders")
+    warn_of_placeholders(placeholders, figures["order_lines"], basket_name, settings.where)
+
     lines, keys = lines.where(~lines["untimed"]).dropna(subset=["basket", "item"]), ["basket"]
     if settings.session_gap:
         by_user = Window.partitionBy("basket").orderBy("time")
@@ -100,108 +112,111 @@ def _group_lines(frame: DataFrame, settings: "Settings | BasketSourceSettings") 
         lines = lines.withColumn("starts", pause > 60 * settings.session_gap)
         lines = lines.withColumn("session", sql.count_if("starts").over(by_user))
         keys.append("session")
-    if settings.order_column:
-        # A hash breaks ties: in order of id, an item would meet the same neighbours every time.
-        entries = sql.collect_list(sql.struct("order", sql.xxhash64("basket", "item"), "item"))
-        items = sql.sort_array(entries)["item"]
-    else:
-        items = sql.sort_array(sql.collect_list("item"))
-    baskets = lines.groupBy(*keys).agg(
-        (items if settings.keep_repeats else sql.array_distinct(items)).alias("items"),
-        sql.min("time").alias("time"),
-        (sql.min("order") == sql.max("order")).alias("tied"),
-    )
+    totals = {
+        "items": _collected(sql.lit(True), settings),
+        "lines": sql.count("*"),
+        "time": sql.min("time"),
+        "tied": sql.min("order") == sql.max("order"),
+    }
+    if settings.customer_column:
+        totals["customer"] = sql.min("customer")
+    if (cutoff := cutoff_of(settings)) is not None:
+        totals["earlier"] = _collected(sql.col("time") < cutoff, settings)
+    baskets = lines.groupBy(*keys).agg(*(total.alias(name) for name, total in totals.items()))
     return Grouped(baskets.drop("session"), figures)
 
 
-def _split_rows(frame: DataFrame, settings: "Settings | BasketSourceSettings") -> Grouped:
-    _, time, unparsed, untimed = _times(frame, settings)
-    rows = frame.select(
-        _listed_items(frame, settings).alias("items"),
-        *(time.alias("time"), unparsed.alias("unparsed"), untimed.alias("untimed")),
-    )
-    sizes = sql.size(rows["items"])
-    blanks = sql.size(sql.filter("items", lambda item: ~_is_filled(item)))
-    figures = _account(
+def _collected(counts: Column, settings: _Settings) -> Column:
+    """The aggregate that lists the items of a basket's lines for which `counts` holds."""
+    if settings.order_column:
+        # A hash breaks ties: in order of id, an item would meet the same neighbours every time.
+        entry = sql.struct("order", sql.xxhash64("basket", "item"), "item")
+        items = sql.sort_array(sql.collect_list(sql.when(counts, entry)))["item"]
+    else:
+        items = sql.sort_array(sql.collect_list(sql.when(counts, sql.col("item"))))
+    return items if settings.keep_repeats else sql.array_distinct(items)
+
+
+def _split_rows(frame: DataFrame, settings: _Settings) -> Grouped:
+    rows = _with_times(frame, settings, {"listed": _listed_items(frame, settings)})
+    sizes = sql.size(rows["listed"])
+    blanks = sql.size(sql.filter("listed", lambda item: ~is_filled(item)))
+    figures = _count(
         rows,
-        rows["unparsed"],
+        settings,
         order_lines=sql.sum(sizes),
         null_item_ids=sql.sum(blanks),
         null_times=sql.sum(sql.when(rows["untimed"], sizes)),
     )
-    items = _tidy(rows["items"], settings)
+    items = _tidy(rows["listed"], settings)
     items = sql.sort_array(items) if getattr(settings, "unordered", False) else items
-    baskets = rows.where(~rows["untimed"]).select(items.alias("items"), "time")
-    return Grouped(baskets.withColumn("tied", sql.lit(False)), figures)
+    baskets = rows.where(~rows["untimed"]).select(
+        items.alias("items"), sizes.alias("lines"), "time", sql.lit(False).alias("tied")
+    )
+    if (cutoff := cutoff_of(settings)) is not None:
+        earlier = sql.filter("items", lambda _: sql.col("time") < cutoff)
+        baskets = baskets.withColumn("earlier", earlier)
+    return Grouped(baskets, figures)
 
 
-def _listed_items(frame: DataFrame, settings: "Settings | BasketSourceSettings") -> Column:
-    column = text_column(frame, settings.text_column)
-    if isinstance(frame.select(column).schema[0].dataType, ArrayType):
-        items = column.cast("array<string>")
-    elif getattr(settings, "tokenizer", None) == "whitespace":
-        items = sql.regexp_extract_all(column.cast("string"), sql.lit(r"\S+"), 0)
-    else:
-        items = _split_line(column.cast("string"), settings.delimiter.replace("\\t", "\t"))
-    return sql.coalesce(items, sql.array().cast("array<string>"))
+def _listed_items(frame: DataFrame, settings: _Settings) -> Column:
+    at_spaces = getattr(settings, "tokenizer", None) == "whitespace"
+    delimiter = None if at_spaces else settings.delimiter.replace("\\t", "\t")
+    return listed_ids(frame, settings.text_column, delimiter)
 
 
-def _split_line(line: Column, delimiter: str) -> Column:
-    """The fields of a line of CSV, less the empty ones with which a spreadsheet pads it."""
-    mark = "".join(f"\\x{{{ord(letter):x}}}" for letter in delimiter)
-    field = rf'(?s){mark}( *"(?:[^"]++|"")*+" *?|.*?)(?={mark}|\z)'
-    fields = sql.regexp_extract_all(sql.concat(sql.lit(delimiter), line), sql.lit(field), 1)
-
-    def unquoted(text: Column) -> Column:
-        text = _trimmed(text)
-        inner = sql.regexp_replace(sql.regexp_replace(text, r'^"|"\z', ""), '""', '"')
-        return sql.when(text.rlike(r'(?s)^".*"\z'), sql.trim(inner)).otherwise(text)
-
-    return sql.filter(sql.transform(fields, unquoted), _is_filled)
-
-
-def _tidy(items: Column, settings: "Settings | BasketSourceSettings") -> Column:
-    items = sql.filter(items, _is_filled)
+def _tidy(items: Column, settings: _Settings) -> Column:
+    items = sql.filter(items, is_filled)
     return items if settings.keep_repeats else sql.array_distinct(items)
 
 
-def _trimmed(text: Column) -> Column:
-    return sql.btrim(text, sql.lit(" \t\r\u00a0"))
+def _needs_clock(settings: _Settings) -> bool:
+    """Whether the times' unit matters, and not only their order."""
+    return bool(settings.session_gap or getattr(settings, "holdout_after", None))
 
 
-def _is_filled(text: Column) -> Column:
-    return text.isNotNull() & (sql.trim(text) != "")
+def _with_times(frame: DataFrame, settings: _Settings, columns: dict[str, Column]) -> DataFrame:
+    """These columns, and five more.
 
+    `order` and `time` are numbers, and `time_text` is the time as written. `unparsed` is a value
+    of either that cannot be read, and `untimed` says whether one is blank.
+    """
 
-def _times(
-    frame: DataFrame, settings: "Settings | BasketSourceSettings"
-) -> tuple[Column, Column, Column, Column]:
-    """A row's order and its time; a value of them that is unreadable; and whether one is blank."""
-    order = time = sql.lit(None).cast("decimal(38,9)")
-    unparsed, untimed = sql.lit(None).cast("string"), sql.lit(False)
-    needs_time = bool(settings.session_gap or getattr(settings, "holdout_after", None))
+    def read(name: str, flag: str, pattern: str | None, is_time: bool) -> tuple[Column, Column]:
+        name = find_name(frame, name, flag)
+        text, kind = id_column(frame, name, flag), frame.schema[name].dataType
+        return text, as_seconds(frame[quoted(name)], kind, text, pattern, is_time)
 
-    def read(name: str, flag: str, pattern: str | None, is_time: bool) -> Column:
-        nonlocal unparsed, untimed
-        text = id_column(frame, name, flag)
-        seconds = as_seconds(frame, find_column(frame, name, flag), pattern, is_time)
-        unparsed = sql.coalesce(unparsed, sql.when(seconds.isNull(), text))
+    found = {}
+    order, time, pattern = settings.order_column, settings.time_column, settings.time_format
+    if order and time in (None, order):
+        both = read(order, "--order-column", pattern, _needs_clock(settings))
+        found = {"order": both, "time": both}
+    elif time:
+        found["time"] = read(time, "--time-column", pattern, True)
+        if order:
+            found["order"] = read(order, "--order-column", None, False)
+
+    no_text, no_number = sql.lit(None).cast("string"), sql.lit(None).cast("decimal(38,9)")
+    unparsed, untimed = no_text, sql.lit(False)
+    for text, number in found.values():
+        unparsed = sql.coalesce(unparsed, sql.when(number.isNull(), text))
         untimed |= text.isNull()
-        return seconds
-
-    if settings.order_column and settings.time_column in (None, settings.order_column):
-        order = time = read(
-            settings.order_column, "--order-column", settings.time_format, needs_time
-        )
-    elif settings.time_column:
-        time = read(settings.time_column, "--time-column", settings.time_format, True)
-        if settings.order_column:
-            order = read(settings.order_column, "--order-column", None, False)
-    return order, time, unparsed, untimed
+    added = {name: found.get(name, (no_text, no_number))[1] for name in ("order", "time")}
+    added["time_text"] = found["time"][0] if "time" in found else no_text
+    every = columns | added | {"unparsed": unparsed, "untimed": untimed}
+    return frame.select(*(column.alias(name) for name, column in every.items()))
 
 
-def _account(rows: DataFrame, unparsed: Column, **counts: Column) -> dict[str, int]:
-    value, *totals = rows.agg(sql.min(unparsed), *counts.values()).collect()[0]
-    if value is not None:
-        raise unparsed_time(value)
-    return {name: total or 0 for name, total in zip(counts, totals, strict=True)}
+def _count(rows: DataFrame, settings: _Settings, **totals: Column) -> dict[str, Any]:
+    """The totals, from one job that also checks the times."""
+    checks = [sql.min(rows["unparsed"])]
+    if _needs_clock(settings) and not settings.time_format:
+        checks.append(assumed_seconds(rows["time_text"], rows["time"]))
+    found = rows.agg(*totals.values(), *checks).collect()[0]
+    unparsed, *assumed = found[len(totals) :]
+    if unparsed is not None:
+        raise unparsed_time(unparsed)
+    if assumed:
+        check_unit(assumed[0], settings.session_gap)
+    return {name: total or 0 for name, total in zip(totals, found, strict=False)}

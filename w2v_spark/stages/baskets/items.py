@@ -8,10 +8,8 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
-from w2v_spark.errors import UserError
 from w2v_spark.model import Model
-from w2v_spark.stages.baskets.grouping import id_column
-from w2v_spark.stages.read.source import read_source
+from w2v_spark.stages.baskets.item_source import check_descriptions, described_by, read_item_table
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -21,31 +19,16 @@ log = logging.getLogger(__name__)
 
 def find_descriptions(lines: DataFrame, settings: "Settings") -> DataFrame | None:
     """`word`, then `name`, `category` or both. A word may have many rows."""
-    columns = {"name": settings.name_column, "category": settings.category_column}
-    table, key = lines, settings.item_column or ""
-    if source := settings.item_source:
-        try:
-            table = read_source(lines.sparkSession, source)
-        except UserError as error:
-            raise UserError(f"In --item-table: {error}") from None
-        present = [name.strip().lower() for name in table.columns]
-        key = key if key.strip().lower() in present else table.columns[0]
-        columns = {
-            role: name or (role if role in present else None) for role, name in columns.items()
-        }
-        if not any(columns.values()):
-            raise UserError(
-                "--item-table has no column 'name' or 'category'. Set --name-column or "
-                f"--category-column to one of {', '.join(map(repr, table.columns[:50]))}."
-            )
-    described = [
-        id_column(table, name, f"--{role}-column").alias(role)
-        for role, name in columns.items()
-        if name
-    ]
-    if not described:
+    if settings.item_table:
+        return read_item_table(lines.sparkSession, settings)
+    named = {"name": settings.name_column, "category": settings.category_column}
+    columns = {role: name for role, name in named.items() if name}
+    if not columns:
         return None
-    return table.select(id_column(table, key, "--item-column").alias("word"), *described)
+    descriptions = described_by(lines, settings.item_column or "", columns)
+    for warning in check_descriptions(descriptions, settings):
+        log.warning("%s", warning)
+    return descriptions
 
 
 def item_table(descriptions: DataFrame, model: Model) -> pa.Table:
@@ -66,8 +49,9 @@ def item_table(descriptions: DataFrame, model: Model) -> pa.Table:
         table = pa.concat_tables([table, earlier], promote_options="default")
     if not rows:
         log.warning(
-            "No item has a name or a category. In --item-table, the ids must be in a column named "
-            "as --item-column, or in the first, and be written as in the baskets."
+            "No item has a name or a category. The ids of --item-table must be written as in the "
+            "baskets, such as %r. Give their column as --item-table-options.id-column.",
+            model.words[0],
         )
     elif missing := len(model) - len(table):
         log.info("%s of %s items have no description", f"{missing:,}", f"{len(model):,}")

@@ -1,0 +1,74 @@
+"""Ids as text: from a column of single ids, of arrays, or of lines that list them."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as sql
+from pyspark.sql.types import ArrayType, DataType, FractionalType, MapType, StructType
+
+from w2v_spark.errors import UserError
+from w2v_spark.stages.read.columns import find_name, items_name, quoted
+
+# A list as JSON or Python writes it, which is how pandas saves one in CSV.
+_WRITTEN_LIST = r"""(?s)^\s*\[(?:[^\[\]"']++|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')*+\]\s*$"""
+
+
+def id_column(frame: DataFrame, name: str, flag: str) -> Column:
+    """The ids as written, less the spaces around them; null for a blank."""
+    name = find_name(frame, name, flag)
+    kind = frame.schema[name].dataType
+    if isinstance(kind, ArrayType | MapType | StructType):
+        remedy = "Name a column of single values."
+        if isinstance(kind, ArrayType) and flag == "--item-column":
+            remedy = f"In place of it and --basket-column, give --baskets --text-column {name}."
+        raise UserError(
+            f"{flag} takes one value a row, and '{name}' holds {kind.simpleString():.80}. {remedy}"
+        )
+    text = _trimmed(_as_text(frame[quoted(name)], kind))
+    return sql.when(is_filled(text), text)
+
+
+def listed_ids(frame: DataFrame, name: str | None, delimiter: str | None) -> Column:
+    """An array for each row. A line is split at `delimiter`, or without one at white space."""
+    name = items_name(frame, name)
+    column, kind = frame[quoted(name)], frame.schema[name].dataType
+    if isinstance(kind, ArrayType) and isinstance(element := kind.elementType, FractionalType):
+        ids = sql.transform(column, lambda number: _as_text(number, element))
+    elif isinstance(kind, ArrayType):
+        ids = column.cast("array<string>")
+    else:
+        line = column.cast("string")
+        written = sql.when(line.rlike(_WRITTEN_LIST), sql.from_json(line, "array<string>"))
+        ids = sql.coalesce(written, _split(line, delimiter))
+    return sql.coalesce(ids, sql.array().cast("array<string>"))
+
+
+def is_filled(text: Column) -> Column:
+    return text.isNotNull() & (sql.trim(text) != "")
+
+
+def _as_text(column: Column, kind: DataType) -> Column:
+    if not isinstance(kind, FractionalType):
+        return column.cast("string")
+    # One null makes pandas store whole numbers as floats, and Java writes those as 1.0E7.
+    is_whole = (column % 1 == 0) & (sql.abs(column) < 1e18)
+    whole = column.cast("long").cast("string")
+    return sql.when(is_whole, whole).when(~sql.isnan(column), column.cast("string"))
+
+
+def _split(line: Column, delimiter: str | None) -> Column:
+    """The fields of a line of CSV, less the empty ones with which a spreadsheet pads it."""
+    if delimiter is None:
+        return sql.regexp_extract_all(line, sql.lit(r"\S+"), 0)
+    mark = "".join(f"\\x{{{ord(letter):x}}}" for letter in delimiter)
+    field = rf'(?s){mark}(\ufeff? *"(?:[^"]++|"")*+" *?|.*?)(?={mark}|\z)'
+    fields = sql.regexp_extract_all(sql.concat(sql.lit(delimiter), line), sql.lit(field), 1)
+
+    def unquoted(text: Column) -> Column:
+        text = _trimmed(text)
+        inner = sql.regexp_replace(sql.regexp_replace(text, r'^"|"\z', ""), '""', '"')
+        return sql.when(text.rlike(r'(?s)^".*"\z'), sql.trim(inner)).otherwise(text)
+
+    return sql.filter(sql.transform(fields, unquoted), is_filled)
+
+
+def _trimmed(text: Column) -> Column:
+    return sql.btrim(text, sql.lit(" \t\r\u00a0\ufeff"))
