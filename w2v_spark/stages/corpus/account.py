@@ -1,11 +1,17 @@
 """The account of the input: its figures, and the mistakes that they point to."""
 
 import logging
+from collections import Counter
 from typing import TYPE_CHECKING
 
+import pyarrow.compute as pc
+
+from w2v_spark.core.text.buffers import to_numpy
 from w2v_spark.core.text.tokenizers import MAX_TOKEN_BYTES, Tokenizer
-from w2v_spark.errors import UserError
+from w2v_spark.core.vocabulary import Vocabulary
+from w2v_spark.errors import NothingToLearnError, UserError
 from w2v_spark.stages.corpus.count import WordCounts
+from w2v_spark.stages.read.placeholders import PLACEHOLDERS, leaving_out
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -22,6 +28,11 @@ _COUNTED = (
     "overlong_tokens",
     "unreadable_tokens",
 )
+_SHOWN_WORDS = 10
+# The checks on spelling look at this many of the commonest words.
+_CHECKED_WORDS = 50_000
+# What is left of a list that was split as if it were plain text: `[1`, `3]` or `'a',`.
+_PIECE_OF_A_LIST = r"""^[\[({][^\])}]*$|^[^\[({]*[\])}]$|^'[^']*',?$"""
 
 
 def settle_account(
@@ -38,10 +49,18 @@ def settle_account(
             f"{figures['distinct_words']:,} words: "
             f"{figures['kept_tokens'] / figures['tokens']:.1%} of the tokens."
         )
-    for doubt in _doubts(figures, census.account["unsegmented_tokens"], tokenizer):
-        log.warning(doubt)
+    if len(census.vocabulary):
+        kind = "items" if settings.is_baskets else "tokens"
+        log.info("The commonest %s: %s", kind, _commonest(census.vocabulary))
+    for doubt in (
+        *_doubts(figures, census.account["unsegmented_tokens"], tokenizer),
+        *_markup(census.account, tokenizer, settings),
+        *_pieces_of_lists(census.vocabulary, tokenizer, settings),
+        *_placeholders(census.vocabulary, settings),
+    ):
+        log.warning("%s", doubt)
     if len(census.vocabulary) < 2:
-        raise UserError(_too_few_words(figures, census, settings.min_count))
+        raise NothingToLearnError(_too_few_words(figures, census, settings.min_count))
     return figures
 
 
@@ -75,6 +94,76 @@ def _doubts(figures: dict[str, int], unsegmented: int, tokenizer: Tokenizer) -> 
         ),
     }
     return [doubt for doubt, applies in checks.items() if applies]
+
+
+def _commonest(vocabulary: Vocabulary) -> str:
+    words = vocabulary.words[:_SHOWN_WORDS].to_pylist()
+    counts = vocabulary.counts[:_SHOWN_WORDS].tolist()
+    return ", ".join(f"{word!r:.40} {count:,}" for word, count in zip(words, counts, strict=True))
+
+
+def _markup(account: Counter[str], tokenizer: Tokenizer, settings: "Settings") -> list[str]:
+    """What `count_markup` saw in a sample of the rows. An item's id may be spelt in any way."""
+    if settings.is_baskets or tokenizer.name == "function":
+        return []
+    shares = {
+        sign: account[f"{sign}_rows"] / max(account["sampled_rows"], 1)
+        for sign in ("json", "tagged", "escaped")
+    }
+    if shares["json"] > 0.3:
+        return [
+            "The rows look like JSON, whose keys and escapes would be learned as words. If each "
+            "line of the files is a JSON object, give --format jsonl, and its --text-column."
+        ]
+    doubts = {
+        "tagged": "have HTML or XML tags, whose names and attributes would be learned as words. "
+        "Strip them first, or leave out the lines that begin with one: "
+        f"--where \"{settings.text_column or 'value'} NOT LIKE '<%'\"",
+        "escaped": r"have escapes such as &amp; or \u00e9, which would be learned as words. "
+        "Decode them first, as Python's html.unescape and json.loads do.",
+    }
+    return [
+        f"About {shares[sign]:.0%} of the rows {doubt}"
+        for sign, doubt in doubts.items()
+        if shares[sign] > 0.01
+    ]
+
+
+def _pieces_of_lists(
+    vocabulary: Vocabulary, tokenizer: Tokenizer, settings: "Settings"
+) -> list[str]:
+    if tokenizer.name in ("unicode", "chinese", "function"):
+        return []
+    words, counts = vocabulary.words[:_CHECKED_WORDS], vocabulary.counts[:_CHECKED_WORDS]
+    is_piece = pc.and_(
+        pc.match_substring_regex(words, _PIECE_OF_A_LIST), pc.match_substring_regex(words, r"\w")
+    )
+    # Prose that is split at spaces has some, around its own brackets.
+    usual = 0.01 if settings.is_baskets or tokenizer.name == "delimiter" else 0.1
+    if counts[to_numpy(is_piece)].sum() <= usual * counts.sum():
+        return []
+    examples = " and ".join(f"{word!r:.40}" for word in words.filter(is_piece)[:2].to_pylist())
+    remedy = "Save them as arrays in JSON Lines or Parquet"
+    if settings.is_baskets:
+        remedy += ', or as ["a", "b"] or a,b; and quote an id that holds the --delimiter'
+    return [
+        f"Tokens such as {examples} have a stray bracket or quote, as when lists were written as "
+        f"text. {remedy}."
+    ]
+
+
+def _placeholders(vocabulary: Vocabulary, settings: "Settings") -> list[str]:
+    words = vocabulary.words[:_CHECKED_WORDS].to_pylist() if settings.is_baskets else []
+    ids = [word for word in words if word.lower() in PLACEHOLDERS]
+    if not ids:
+        return []
+    remedy = "a --stop-words file that lists them"
+    if settings.item_column:
+        remedy = leaving_out(settings.item_column, ids, settings.where)
+    return [
+        f"Some item ids seem to mean that the item is unknown: {', '.join(map(repr, ids))}. "
+        f"They would be recommended like any other. Leave them out with {remedy}"
+    ]
 
 
 def _too_few_words(figures: dict[str, int], census: WordCounts, min_count: int) -> str:
