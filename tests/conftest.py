@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.integration.processes import free_port
+
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
 
@@ -23,8 +25,40 @@ def pytest_collection_modifyitems(items):
 def spark():
     from w2v_spark.spark.session import spark_session
 
-    with spark_session("local[2,2]", {"spark.sql.shuffle.partitions": "2"}) as session:
+    properties = {
+        "spark.sql.shuffle.partitions": "2",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(free_port()),
+    }
+    with spark_session("local[2,2]", properties) as session:
         yield session
+
+
+@pytest.fixture(scope="session")
+def connect_url(spark):
+    """A real Connect server, in the JVM that the tests have anyway."""
+    if int(spark.version.partition(".")[0]) < 4:
+        pytest.skip("needs Spark 4")
+    service = spark._jvm.org.apache.spark.sql.connect.service.SparkConnectService
+    service.start(spark.sparkContext._jsc.sc())
+    return f"sc://127.0.0.1:{spark.conf.get('spark.connect.grpc.binding.port')}"
+
+
+@pytest.fixture(scope="session")
+def _connect_session(connect_url):
+    from pyspark.sql.connect.session import SparkSession
+
+    return SparkSession(connect_url)
+
+
+@pytest.fixture
+def connect(_connect_session, monkeypatch):
+    """A Connect session. Until the test ends, PySpark's functions serve only this kind."""
+    kind = type(_connect_session)
+    monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
+    monkeypatch.setattr(kind, "_default_session", _connect_session)
+    monkeypatch.setattr(kind._active_session, "session", _connect_session, raising=False)
+    return _connect_session
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,10 @@ with suppress(ImportError):  # A Connect client has no Py4J.
 
     SPARK_ERRORS += (Py4JJavaError,)
 
-_FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|File too large")
+_FULL_DISK = re.compile(
+    r"No space left on device|Disk quota exceeded|File too large|QuotaExceededException"
+)
+_READING_A_ROW = re.compile(r"LineReader|hadoop\.io\.Text|BufferHolder|UnsafeRow\.getBinary")
 _OS_ERROR = re.compile(r"^\s*(?:OSError|PermissionError|FileNotFoundError): (.+)", re.MULTILINE)
 
 
@@ -53,4 +56,30 @@ def plain_user_errors() -> Iterator[None]:
                 f"A task could not write: {found[0]}. Make room in Spark's scratch folder "
                 "(spark.local.dir, by default the temporary folder) or at the output."
             ) from None
+        raise
+
+
+@contextmanager
+def write_errors(place: str) -> Iterator[None]:
+    """Raise a full disk under Spark's writer as an `OSError` that names the place."""
+    try:
+        yield
+    except SPARK_ERRORS as failure:
+        full = _FULL_DISK.search(str(failure))
+        if full and re.search(r"TASK_WRITE_FAILED|FSError|FileOutputCommitter", str(failure)):
+            raise OSError(
+                f"Cannot write to {redact(place)}: {full[0]}. Free some space, or choose another "
+                "--output."
+            ) from None
+        raise
+
+
+@contextmanager
+def refusing_full_heap(message: str) -> Iterator[None]:
+    """Refuse the input if the JVM ran out of memory while it read a row."""
+    try:
+        yield
+    except SPARK_ERRORS as failure:
+        if "OutOfMemoryError" in str(failure) and _READING_A_ROW.search(str(failure)):
+            raise UserError(message) from None
         raise
