@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import w2v_spark
+from w2v_spark import machine
 from w2v_spark.errors import UserError
-from w2v_spark.spark.probe import physical_memory, probe_workers
+from w2v_spark.spark.probe import probe_workers
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def with_version(module, version):
 
 def refusal(spark, needs=()):
     with pytest.raises(UserError) as caught:
-        probe_workers(spark.sparkContext, needs)
+        probe_workers(spark, needs)
     assert "\n" not in str(caught.value)
     assert "make bundle" in str(caught.value)
     return str(caught.value)
@@ -47,9 +48,9 @@ def refusal(spark, needs=()):
 def test_healthy_workers_pass_in_one_job(spark):
     context = spark.sparkContext
     context.setLocalProperty("spark.jobGroup.id", "probe")
-    workers = probe_workers(context, ["json"])
+    workers = probe_workers(spark, ["json"])
     context.setLocalProperty("spark.jobGroup.id", None)
-    assert (workers.slots, workers.have_numba, workers.memory) == (2, True, physical_memory())
+    assert (workers.slots, workers.have_numba, workers.memory) == (2, True, machine.memory())
     assert len(context.statusTracker().getJobIdsForGroup("probe")) == 1
 
 
@@ -64,13 +65,13 @@ def test_all_that_is_missing_is_named_at_once(spark, python_that_first_runs):
 
 def test_versions_that_cannot_work_are_named(spark, python_that_first_runs):
     python_that_first_runs(
-        with_version("pyarrow", "12.0.1"),
+        with_version("pyarrow", "16.0.0"),
         with_version("numpy", "9.0.0"),
         with_version("w2v_spark", "0.0.1"),
         without("numba"),
     )
     message = refusal(spark)
-    assert "pyarrow 12.0.1, and needs 15.0 or newer" in message
+    assert "pyarrow 16.0.0, and needs 16.1 or newer" in message
     assert "numpy 9.0.0, and the driver has" in message
     assert f"w2v_spark 0.0.1, and the driver has {w2v_spark.__version__}" in message
 
@@ -86,7 +87,7 @@ def test_stale_code_of_the_same_version_is_refused(spark, python_that_first_runs
 def test_harmless_differences_pass_with_a_warning(spark, python_that_first_runs, caplog):
     python_that_first_runs(with_version("pyarrow", "99.0.0"), without("numba"))
     with caplog.at_level(logging.WARNING):
-        assert not probe_workers(spark.sparkContext).have_numba
+        assert not probe_workers(spark).have_numba
     assert "executors have pyarrow 99.0.0" in caplog.text
 
 

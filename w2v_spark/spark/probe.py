@@ -1,54 +1,58 @@
-"""The Python workers on the executors: what they have, and keeping them quick."""
+"""Checking that the executors can run this package, and sending it to a Connect server."""
 
-import functools
-import gc
-import hashlib
+import json
 import logging
-import os
 import re
-import socket
 import sys
-from collections.abc import Iterator, Sequence
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib import import_module, resources
-from importlib.resources.abc import Traversable
+from functools import lru_cache, partial
+from importlib import resources
+from pathlib import Path
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
-from pyspark import SparkContext, cloudpickle
-from pyspark.errors import PySparkException
+import pyarrow as pa
+from pyspark import cloudpickle
+from pyspark.sql import SparkSession, functions
 
+from w2v_spark import machine
 from w2v_spark.errors import UserError
+from w2v_spark.spark import scout
+from w2v_spark.spark.cluster import is_connect, requested_slots, task_slots
+from w2v_spark.spark.errors import SPARK_ERRORS
+from w2v_spark.spark.scout import PACKAGE, Findings, version_of
 
 log = logging.getLogger(__name__)
 
-# The probe has to run on executors that cannot import this module.
-cloudpickle.register_pickle_by_value(sys.modules[__name__])
+# They have to run on executors that cannot import this package.
+cloudpickle.register_pickle_by_value(scout)
+cloudpickle.register_pickle_by_value(machine)
 
-_PACKAGE = "w2v_spark"
-_OLDEST = {"numpy": (1, 26), "pyarrow": (15, 0), "numba": (0, 60)}
+_OLDEST = {"numpy": (1, 26), "pyarrow": (16, 1), "numba": (0, 62)}
 _REMEDY = (
     "Give the executors what the driver has, or submit with the files that `make bundle` builds "
     "(docs/deployment.md)."
 )
 
-# What one worker found. Plain types only, since a class would travel by value too.
-_Report = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Workers:
-    """`slots` tasks can run at once. `memory` is the smallest machine's, in bytes."""
+    """`slots` tasks can run at once. `memory`, in bytes, and `cores` are the smallest machine's."""
 
     slots: int
     have_numba: bool
     memory: int
+    cores: int
 
 
-def probe_workers(context: SparkContext, needs: Sequence[str] = (), trains: bool = True) -> Workers:
+def probe_workers(spark: SparkSession, needs: Sequence[str] = (), trains: bool = True) -> Workers:
     """Refuse executors that cannot run this package, or cannot import the modules in `needs`."""
-    required = ["numpy", "pyarrow", _PACKAGE, *needs]
-    reports = _gather(context, [*required, "numba"] if trains else required)
+    ship_package(spark)
+    required, slots = ["numpy", "pyarrow", PACKAGE, *needs], task_slots(spark)
+    look = partial(scout.look_around, [*required, "numba"] if trains else required)
+    reports: list[Findings] = _ask_workers(spark, look, slots)
     for report in reports:
         if problems := list(_problems(report, required)):
             raise UserError(
@@ -56,58 +60,81 @@ def probe_workers(context: SparkContext, needs: Sequence[str] = (), trains: bool
                 f"{'; '.join(problems)}. {_REMEDY}"
             )
     for name in ("numpy", "pyarrow"):
-        if others := {report["versions"][name] for report in reports} - {_version(name)}:
+        if others := {report["versions"][name] for report in reports} - {version_of(name)}:
             log.warning(
                 "The executors have %s %s and the driver has %s. Vectors repeat exactly only on "
                 "one set of versions.",
-                *(name, ", ".join(sorted(others)), _version(name)),
+                *(name, ", ".join(sorted(others)), version_of(name)),
             )
-    cores_in_task = float(context.getConf().get("spark.task.cpus", "1"))
+    # More may have come while the probe ran.
+    slots, requested = task_slots(spark), requested_slots(spark)
+    if trains and slots < requested:
+        log.warning(
+            "Only %d of the %d task slots that were asked for have arrived. Give --partitions to "
+            "plan for them all, or raise spark.scheduler.maxRegisteredResourcesWaitingTime.",
+            *(slots, requested),
+        )
     numbas = [_release(report["versions"].get("numba", "")) for report in reports]
-    return Workers(
-        slots=max(1, int(context.defaultParallelism / cores_in_task)),
-        have_numba=min(numbas) >= _OLDEST["numba"],
-        memory=min(report["memory"] for report in reports),
-    )
+    memory, cores = (min(report[name] for report in reports) for name in ("memory", "cores"))
+    return Workers(slots, min(numbas) >= _OLDEST["numba"], memory, cores)
 
 
-def _gather(context: SparkContext, modules: list[str]) -> list[_Report]:
-    tasks = context.defaultParallelism
+@lru_cache(maxsize=4)
+def ship_package(spark: SparkSession) -> None:
+    """Send this package to a Connect session whose server lacks it, or has other code."""
+    if not is_connect(spark):
+        return
+    digest = scout.own_code()[1]
+    if _ask_workers(spark, scout.installed_digest, 1) == [digest]:
+        return
+    with tempfile.TemporaryDirectory(prefix="w2v-spark-") as folder:
+        path = Path(folder, f"{PACKAGE}-{digest[:16]}.zip")
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, content in scout.sources(resources.files(PACKAGE)):
+                # Without a date, the bytes repeat, and a server takes the same artifact twice.
+                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+        spark.addArtifacts(str(path), pyfile=True)
+    log.info("Sent w2v-spark to the session, as the server lacks this version")
+
+
+def _ask_workers(spark: SparkSession, question: Callable[[], Any], tasks: int) -> list[Any]:
+    """Each task's answer, which goes as JSON."""
+
+    def answer() -> str:
+        return json.dumps(question())
+
+    def answer_in_arrow(_: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        text = answer().encode()
+        offsets = bytes(4) + len(text).to_bytes(4, sys.byteorder)
+        column = pa.Array.from_buffers(pa.string(), 1, [None, *map(pa.py_buffer, (offsets, text))])
+        yield pa.RecordBatch.from_arrays([column], ["answer"])
+
+    rows = spark.range(0, tasks, 1, tasks)
     try:
-        return context.parallelize([modules] * tasks, tasks).map(_look_around).collect()
-    except (Py4JJavaError, PySparkException) as failure:
-        said = str(failure)
-        if found := re.search(r"worker has different version:? \(?(\d+)\D+(\d+)", said):
-            problem = f"run Python {found[1]}.{found[2]} and the driver runs {context.pythonVer}"
-        elif found := re.search(r'Cannot run program "(.+?)"', said):
-            problem = f"cannot start {found[1]} (spark.pyspark.python or PYSPARK_PYTHON)"
-        elif found := re.search(r"Error from python worker:\n((?: .*\n)+)", said):
-            problem = f"cannot start Spark's Python worker: {found[1].splitlines()[-1].strip()}"
-        else:
-            raise
-        raise UserError(f"The executors {problem}. {_REMEDY}") from None
-
-
-def _look_around(modules: list[str]) -> _Report:
-    versions, failures = {}, {}
-    for name in modules:
+        answers = rows.mapInArrow(answer_in_arrow, "answer string").collect()
+    except SPARK_ERRORS:
+        # Perhaps they lack PyArrow, and then a plain function can say what else they lack.
         try:
-            versions[name] = _version(name)
-        except Exception as error:  # A broken native library can raise anything.
-            failures[name] = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-    if "numba" in versions:
-        gc.freeze()
-    return {
-        "host": socket.gethostname(),
-        "python": sys.executable,
-        "memory": physical_memory(),
-        "versions": versions,
-        "failures": failures,
-        "code": _code() if _PACKAGE in versions else None,
-    }
+            answers = rows.select(functions.udf(answer, "string", useArrow=False)()).collect()
+        except SPARK_ERRORS as failure:
+            if problem := _why_no_python(str(failure)):
+                raise UserError(f"The executors {problem}. {_REMEDY}") from None
+            raise
+    return [json.loads(row[0]) for row in answers]
 
 
-def _problems(report: _Report, required: list[str]) -> Iterator[str]:
+def _why_no_python(said: str) -> str | None:
+    versions = r"worker has different version:? \(?(\d+)\D+(\d+)\D+driver:? ([\d.]*\d)"
+    if found := re.search(versions, said):
+        return f"run Python {found[1]}.{found[2]} and the driver runs {found[3]}"
+    if found := re.search(r'Cannot run program "(.+?)"', said):
+        return f"cannot start {found[1]} (spark.pyspark.python or PYSPARK_PYTHON)"
+    if found := re.search(r"Error from python worker:\n((?: .*\n)+)", said):
+        return f"cannot start Spark's Python worker: {found[1].splitlines()[-1].strip()}"
+    return None
+
+
+def _problems(report: Findings, required: list[str]) -> Iterator[str]:
     for name in required:
         found = report["versions"].get(name)
         if found is None:
@@ -115,9 +142,9 @@ def _problems(report: _Report, required: list[str]) -> Iterator[str]:
         elif _release(found) < _OLDEST.get(name, ()):
             yield f"has {name} {found}, and needs {'.'.join(map(str, _OLDEST[name]))} or newer"
         elif not _fits_driver(name, found):
-            yield f"has {name} {found}, and the driver has {_version(name)}"
-        elif name == _PACKAGE:
-            (place, digest), (own_place, own_digest) = report["code"], _code()
+            yield f"has {name} {found}, and the driver has {version_of(name)}"
+        elif name == PACKAGE:
+            (place, digest), (own_place, own_digest) = report["code"], scout.own_code()
             if place != own_place and digest != own_digest:
                 yield f"has a copy of {name} {found} whose code differs from the driver's"
 
@@ -125,37 +152,9 @@ def _problems(report: _Report, required: list[str]) -> Iterator[str]:
 def _fits_driver(name: str, found: str) -> bool:
     if name == "numpy":
         # Arrays travel as pickles, whose layout follows the major version.
-        return _release(found)[0] == _release(_version(name))[0]
-    return name != _PACKAGE or found == _version(name)
-
-
-def _version(module: str) -> str:
-    return str(getattr(import_module(module), "__version__", ""))
+        return _release(found)[0] == _release(version_of(name))[0]
+    return name != PACKAGE or found == version_of(name)
 
 
 def _release(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
-def _code() -> tuple[str, str]:
-    """Where this package is, and a digest of its source: a stale zip has the right version."""
-    root = resources.files(_PACKAGE)
-    return f"{socket.gethostname()}:{root}", hashlib.sha256(b"".join(_sources(root))).hexdigest()
-
-
-def _sources(folder: Traversable) -> Iterator[bytes]:
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.name.endswith(".py"):
-            yield entry.read_bytes()
-        elif entry.is_dir():
-            yield from _sources(entry)
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-@functools.cache
-def settle_worker() -> None:
-    """Spark collects garbage after every task, which Numba's many objects would make slow."""
-    gc.freeze()

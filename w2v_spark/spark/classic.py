@@ -1,0 +1,149 @@
+"""Starting a classic session, in spark-submit's JVM or in one of our own."""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from w2v_spark import machine
+from w2v_spark.errors import GateError, UserError
+from w2v_spark.spark.cluster import local_cores
+from w2v_spark.spark.errors import SPARK_ERRORS, reason_of
+
+log = logging.getLogger(__name__)
+
+GIB = 1 << 30
+_INSTALL_JAVA = "Install Java 17 or newer (on Debian: apt install default-jre-headless)"
+# Each is set unless spark-submit has set it.
+_DEFAULTS = {
+    "spark.master": "local[*]",
+    "spark.app.name": "w2v-spark",
+    "spark.log.level": "ERROR",
+    # Parameters are random floats: compressing them costs time and saves nothing.
+    "spark.broadcast.compress": "false",
+    "spark.shuffle.compress": "false",
+    "spark.shuffle.spill.compress": "false",
+    # A cell is small beside a replica's work, so no task should wait for the executor that has it.
+    "spark.locality.wait": "0",
+    # Spark deletes a round's shuffle files only when it collects garbage.
+    "spark.cleaner.periodicGC.interval": "5min",
+}
+
+
+@contextmanager
+def classic_session(
+    master: str | None, properties: Mapping[str, str], cores_in_task: int
+) -> Iterator[SparkSession]:
+    with ExitStack() as stack:
+        if SparkContext._active_spark_context is None:
+            stack.enter_context(_start(master, properties, cores_in_task))
+        yield SparkSession.builder.getOrCreate()
+
+
+@contextmanager
+def _start(master: str | None, properties: Mapping[str, str], cores_in_task: int) -> Iterator[None]:
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    with ExitStack() as stack:
+        submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+        if not submitted and SparkContext._gateway is None:
+            stack.enter_context(_own_java(master or _DEFAULTS["spark.master"]))
+        SparkContext._ensure_initialized()
+        conf = SparkConf()
+        for key, value in {**_DEFAULTS, **properties}.items():
+            conf.setIfMissing(key, value)
+        if master:
+            conf.setMaster(master)
+        master = conf.get("spark.master") or ""
+        # Local mode refuses to start if a task asks for more cores than it has.
+        cores_in_task = min(cores_in_task, local_cores(master) or cores_in_task)
+        conf.setIfMissing("spark.task.cpus", str(cores_in_task))
+        on_interrupt = signal.getsignal(signal.SIGINT)
+        try:
+            context = SparkContext(conf=conf)
+        except SPARK_ERRORS as failure:
+            raise _not_started(master, failure) from None
+        stack.callback(SparkSession(context).stop)
+        # PySpark's own handler calls the JVM from within another call. Stopping cancels jobs too.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, on_interrupt)
+        yield
+
+
+def _not_started(master: str, failure: Exception) -> Exception:
+    """A wrong URL or property is the user's to mend. A cluster that is down may come back."""
+    reason = reason_of(failure)
+    message = f"Spark did not start on {master}: {reason}."
+    is_mistake = local_cores(master) or any(
+        sign in reason for sign in ("IllegalArgument", "NumberFormat", "master URL", "Master URL")
+    )
+    if is_mistake and "BindException" not in reason:
+        return UserError(
+            f"{message} Check --master, such as local[4] or spark://HOST:7077, and Spark's "
+            "properties."
+        )
+    return ConnectionError(f"{message} Check that the cluster is up, and try again.")
+
+
+@contextmanager
+def _own_java(master: str) -> Iterator[None]:
+    """Spark's own output goes to a file, which is kept only after an unexpected failure."""
+    _check_java()
+    with tempfile.NamedTemporaryFile(prefix="w2v-spark-", suffix=".log", delete=False) as file:
+        spark_log = Path(file.name)
+        try:
+            conf = SparkConf(loadDefaults=False).setAll(list(_launch_properties(master).items()))
+            gateway = launch_gateway(conf, {"stdout": file, "stderr": file})
+        except PySparkException:
+            said = " ".join(spark_log.read_text(errors="replace").strip().splitlines()[:2])
+            spark_log.unlink()
+            raise UserError(
+                f"Spark did not start: {said} Check --master. {_INSTALL_JAVA}."
+            ) from None
+    SparkContext._ensure_initialized(gateway=gateway)
+    try:
+        yield
+    except (UserError, GateError, KeyboardInterrupt, SystemExit):
+        spark_log.unlink()
+        raise
+    except Exception:
+        log.warning("Spark's own log is in %s", spark_log)
+        raise
+    spark_log.unlink()
+
+
+def _check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=str(Path(home, "bin")) if home else None):
+        place = f"in JAVA_HOME ({home})" if home else "on the PATH"
+        raise UserError(
+            f"Spark needs Java, and there is none {place}. {_INSTALL_JAVA}, or correct JAVA_HOME."
+        )
+
+
+def _launch_properties(master: str) -> dict[str, str]:
+    if not master.startswith("local"):
+        return {"spark.master": master}
+    # The heap only passes data on, and spills it. Python needs the memory for the parameters.
+    heap = min(max(3, machine.cores()) * GIB, max(machine.memory() // 4, GIB))
+    return {
+        "spark.master": master,
+        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", f"{heap >> 20}m"),
+        # The optimizing compiler would take more of the cores than it gives back.
+        "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        # A row that fills the heap should fail its task, and not end the JVM without a word.
+        "spark.executor.killOnFatalError.depth": "0",
+        "spark.ui.enabled": "false",
+    }

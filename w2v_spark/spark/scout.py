@@ -1,0 +1,68 @@
+"""What a Python worker finds around it. This module travels by value, and needs no package."""
+
+import gc
+import hashlib
+import socket
+import sys
+from collections.abc import Iterator
+from importlib import import_module, resources
+from importlib.resources.abc import Traversable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from w2v_spark.machine import cores, memory
+
+PACKAGE = "w2v_spark"
+
+# Plain types only, since a class would travel by value too.
+Findings = dict[str, Any]
+
+
+def look_around(modules: list[str]) -> Findings:
+    versions, failures = {}, {}
+    for name in modules:
+        try:
+            versions[name] = version_of(name)
+        except Exception as error:  # A broken native library can raise anything.
+            failures[name] = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    # Spark collects garbage after every task, which the libraries' many objects would make slow.
+    gc.freeze()
+    return {
+        "host": socket.gethostname(),
+        "python": sys.executable,
+        "memory": memory(),
+        "cores": cores(),
+        "versions": versions,
+        "failures": failures,
+        "code": _code(resources.files(PACKAGE)) if PACKAGE in versions else None,
+    }
+
+
+def installed_digest() -> str:
+    """The digest of the package's source, without importing it: an import could not be undone."""
+    spec = find_spec(PACKAGE)
+    folder = Path(spec.origin).parent if spec and spec.origin else None
+    return _code(folder)[1] if folder and folder.is_dir() else ""
+
+
+def own_code() -> list[str]:
+    return _code(resources.files(PACKAGE))
+
+
+def version_of(module: str) -> str:
+    return str(getattr(import_module(module), "__version__", ""))
+
+
+def sources(folder: Traversable, prefix: str = PACKAGE) -> Iterator[tuple[str, bytes]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            yield f"{prefix}/{entry.name}", entry.read_bytes()
+        elif entry.is_dir():
+            yield from sources(entry, f"{prefix}/{entry.name}")
+
+
+def _code(root: Traversable) -> list[str]:
+    """Where the package is, and a digest of its source: a stale zip has the right version."""
+    digest = hashlib.sha256(b"".join(content for _, content in sources(root))).hexdigest()
+    return [f"{socket.gethostname()}:{root}", digest]
