@@ -110,9 +110,9 @@ def _time_in_process(case, kernel, cpu):
 
 def _time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
     from w2v_spark.core.merge.parameters import Parameters
-    from w2v_spark.core.plan.dealing import Block
+    from w2v_spark.core.plan.dealing import Chunk
     from w2v_spark.core.plan.schedule import Plan
-    from w2v_spark.core.round.train import train_cell
+    from w2v_spark.core.round.train import train_chunks
     from w2v_spark.core.sgd.huffman import huffman_tree
     from w2v_spark.core.sgd.replica import Replica
     from w2v_spark.core.sgd.tables import Prediction, Tables
@@ -127,7 +127,7 @@ def _time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
     # The first call compiles.
     for text in (sentences.between(0, 10), sentences):
         started = time.perf_counter()
-        train_cell(replica, task, plan, round_, 0, [Block(0, text, 0)])
+        train_chunks(replica, task, plan, round_, 0, [Chunk(0, text, 0)])
     return time.perf_counter() - started
 
 

@@ -4,15 +4,16 @@ import itertools
 import logging
 
 import numpy as np
+import pandas
 import pytest
-from pyspark import TaskContext
 from pyspark.ml.feature import Word2VecModel
 from pyspark.sql import functions
 
 import w2v_spark
 from tests.planted import frame_of, topic_purity, topic_sentences
-from w2v_spark import Settings, UserError
-from w2v_spark.stages.train import rounds
+from w2v_spark import Settings, UserError, machine
+from w2v_spark.core.round.cell import Cell
+from w2v_spark.stages.train.encode import encode
 
 SMALL = {"dim": 17, "sample": 0, "epochs": 2, "rounds": 2, "warmup_tokens": 0, "partitions": 2}
 
@@ -75,29 +76,6 @@ def test_file_splits_and_row_order_change_nothing_but_the_seed_does(spark, train
     assert not np.array_equal(train(reordered, seed=2).vectors, trained.vectors)
 
 
-def test_a_task_that_fails_after_training_and_is_retried_changes_nothing(
-    topics, trained, monkeypatch, tmp_path
-):
-    def fail_once(contributions):
-        yield next(contributions)
-        if TaskContext.get().attemptNumber() == 0:
-            (tmp_path / "failed").touch()
-            raise OSError("the disk went away")
-        yield from contributions
-
-    real = rounds._train_replicas
-    monkeypatch.setattr(
-        rounds, "_train_replicas", lambda *given: real(*given).mapPartitions(fail_once)
-    )
-    np.testing.assert_array_equal(train(topics).vectors, trained.vectors)
-    assert (tmp_path / "failed").exists()
-
-
-def test_summing_on_executors_equals_summing_on_the_driver(topics, trained, monkeypatch):
-    monkeypatch.setattr(rounds, "RESULT_BYTES", 1)
-    np.testing.assert_array_equal(train(topics).vectors, trained.vectors)
-
-
 def test_the_loss_is_comparable_on_one_partition_and_on_eight(topics):
     one, eight = (
         train(topics, partitions=n, epochs=4, rounds=4).manifest["rounds"] for n in (1, 8)
@@ -132,16 +110,17 @@ def test_dense_baskets_on_64_partitions_keep_their_norms(spark, shared_data):
 def test_one_long_line_trains_whole_and_spreads_over_the_partitions(spark, monkeypatch):
     trained_tokens = []
 
-    def note_cells(state, round_, cells, task):
-        sizes = cells.map(lambda block: len(block.sentences.ids)).glom().map(sum).collect()
-        trained_tokens[:] = sizes[: state.plan.cells]
-        return rounds.run_round(state, round_, cells, task)
+    def note_cells(*given):
+        cells = encode(*given)
+        parts = [part for _, part in cells.kept.fetch(range(3)) if isinstance(part, Cell)]
+        trained_tokens[:] = [cell.counts.sum() for cell in parts]
+        return cells
 
-    monkeypatch.setattr("w2v_spark.pipeline.run_round", note_cells)
+    monkeypatch.setattr("w2v_spark.pipeline.encode", note_cells)
     line = " ".join(topic_sentences(300, length=100))
     assert topic_purity(train(frame_of(spark, [line]), partitions=3, rounds=1)) == 1
     assert sum(trained_tokens) == 30_000
-    assert min(trained_tokens) > 0
+    assert len(trained_tokens) == 3
 
 
 def test_more_partitions_than_sentences(spark):
@@ -183,21 +162,22 @@ def test_a_run_that_cannot_work_says_why_and_leaves_nothing(
     assert not list(tmp_path.iterdir())
 
 
-def test_a_model_beyond_memory_is_refused_before_training(spark, caplog):
-    words = spark.range(1).select(functions.expr("transform(sequence(1, 2000000), n -> string(n))"))
+def test_a_model_beyond_memory_is_refused_before_training(topics, caplog, monkeypatch):
+    monkeypatch.setattr(machine, "memory", lambda: 500_000_000)
     with caplog.at_level(logging.INFO), pytest.raises(UserError) as refusal:
-        train(words, dim=4096, min_count=1)
-    assert refusal.match(r"2,000,000 words at 4096 dimensions need [\d.]+ GB.*--dim or --max-vocab")
+        train(topics)
+    assert refusal.match(r"40 words at 17 dimensions need .* has 500 MB.*--parameters executors")
     assert "round 1" not in caplog.text
 
 
-def test_nothing_stays_cached_after_a_run(spark, topics):
-    cached = spark.sparkContext._jsc.getPersistentRDDs
-    before = set(cached())
-    train(topics)
-    assert set(cached()) <= before
-
-
-def test_something_other_than_a_spark_frame_is_refused():
-    with pytest.raises(UserError, match="Spark DataFrame, not a list"):
-        w2v_spark.train(["some text"])
+@pytest.mark.parametrize(
+    ("frame", "settings", "message"),
+    [
+        (["some text"], None, "Spark DataFrame, not a list"),
+        (pandas.DataFrame({"text": ["a b"]}), None, "not a pandas DataFrame.*createDataFrame"),
+        (None, {"dim": 10}, r"are a dict.*Settings\(\*\*values\)"),
+    ],
+)
+def test_something_other_than_a_spark_frame_and_settings_is_refused(frame, settings, message):
+    with pytest.raises(UserError, match=message):
+        w2v_spark.train(frame, settings)

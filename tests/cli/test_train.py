@@ -46,7 +46,6 @@ def test_another_process_on_one_core_gives_the_same_vectors_and_no_noise(spark, 
         (["--input", "no-such-folder"], "no-such-folder"),
         (["--init-from", "no-such-model"], "no-such-model"),
         (["--stop-words", "no-such-list"], "--stop-words no-such-list"),
-        (["--master", "sc://127.0.0.1:1"], "Spark Connect"),
     ],
 )
 def test_mistakes_get_one_message_before_spark_starts(corpus, tmp_path, flags, message):

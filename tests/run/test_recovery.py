@@ -5,7 +5,8 @@ import pytest
 
 import w2v_spark
 from tests.planted import frame_of, topic_sentences
-from w2v_spark import Settings, UserError, pipeline
+from w2v_spark import GateError, Settings, UserError, pipeline
+from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.run.checkpoints import Checkpoints
 
 SETTINGS = {"dim": 17, "sample": 0.01, "epochs": 3, "rounds": 3, "warmup_tokens": 500}
@@ -61,11 +62,49 @@ def test_a_resumed_run_ends_with_the_vectors_of_an_unbroken_one(topics, runs):
     assert names(runs) == ["broken", "whole"]
 
 
-def test_a_damaged_checkpoint_is_not_trusted(topics, runs):
-    with (runs / "broken.checkpoint/state-000002.npy").open("r+b") as file:
-        file.seek(1000)
-        file.write(bytes(8))
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("npy", None, None),
+        ("npy", b"'<f4'", b"'>f4'"),
+        ("json", b'"learning_rate": 0.05', b'"learning_rate": 0.06'),
+    ],
+)
+def test_a_damaged_checkpoint_is_not_trusted(topics, runs, caplog, file, old, new):
+    path = runs / f"broken.checkpoint/state-000002.{file}"
+    content = path.read_bytes()
+    path.write_bytes(content.replace(old or content[1000:1008], new or bytes(8), 1))
     assert run(topics, runs / "broken")[1] == [0, 1, 2, 3]
+    assert "is damaged, so the run starts afresh" in caplog.text
+
+
+def test_no_changed_byte_of_a_checkpoints_record_or_header_goes_unnoticed(runs):
+    checkpoints, layout = Checkpoints(str(runs / "broken")), Layout(40, 40, 17)
+    whole = checkpoints.latest().parameters(layout, None)
+    for suffix, places in (("json", range(0, 2000, 7)), ("npy", range(70))):
+        path = runs / f"broken.checkpoint/state-000002.{suffix}"
+        content = path.read_bytes()
+        for place in places:
+            path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+            found = checkpoints.latest()
+            assert found is None or found.parameters(layout, None) is None, (suffix, place)
+        path.write_bytes(content)
+    assert (checkpoints.latest().parameters(layout, None) == whole).all()
+
+
+def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(topics, tmp_path, caplog):
+    (tmp_path / "model.checkpoint/state-000001.json").mkdir(parents=True)
+    assert run(topics, tmp_path / "model", resume=False)[1] == [0, 1, 2, 3]
+    assert f"Cannot write a checkpoint in {tmp_path}/model.checkpoint" in caplog.text
+    assert names(tmp_path) == ["model"]
+
+
+def test_a_dry_run_that_misses_a_gate_deletes_nothing(topics, runs):
+    before = sorted(runs.rglob("*"))
+    settings = Settings(output=runs / "broken", min_vocab=99, parameters="executors", **SETTINGS)
+    with pytest.raises(GateError):
+        pipeline.run(topics, settings, dry_run=True)
+    assert sorted(runs.rglob("*")) == before
 
 
 def test_resuming_a_finished_run_does_nothing(topics, runs):
@@ -104,8 +143,8 @@ def test_an_update_in_place_is_not_applied_twice(topics, runs):
 
 def test_checkpoints_wait_by_default_and_spare_other_files(runs):
     checkpoints = Checkpoints(str(runs / "broken"))
-    state = checkpoints.latest().state()
+    state = checkpoints.latest().state
     (runs / "broken.checkpoint/notes.txt").write_text("mine")
     checkpoints.remove()
-    checkpoints.save_if_due(state, {})
+    checkpoints.save_if_due(state, np.zeros((80, 17), "f4"), {})
     assert names(runs / "broken.checkpoint") == ["notes.txt"]

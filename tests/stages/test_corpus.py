@@ -5,13 +5,15 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyspark import RDD
 
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.errors import UserError
 from w2v_spark.settings import Settings
+from w2v_spark.spark.cluster import preferring
+from w2v_spark.spark.parcels import Parcels
 from w2v_spark.stages.corpus import tokenize
 from w2v_spark.stages.corpus.prepare import Previous, prepare_corpus
+from w2v_spark.storage.work import WorkFolder
 
 
 @pytest.fixture
@@ -21,7 +23,11 @@ def prepare(spark, tmp_path):
     def prepared(rows, previous=None, **options):
         pq.write_table(pa.table({"text": rows}), path := tmp_path / f"{len(corpora)}.parquet")
         frame = spark.read.parquet(str(path)).repartition(2)
-        corpora.append(prepare_corpus(frame, Settings(**{"min_count": 1} | options), previous))
+        corpora.append(
+            prepare_corpus(
+                frame, Settings(**{"min_count": 1} | options), previous, WorkFolder(str(tmp_path))
+            )
+        )
         return corpora[-1]
 
     yield prepared
@@ -47,19 +53,21 @@ def test_max_vocab_breaks_ties_by_word_and_the_account_is_exact(prepare):
     assert corpus.figures.items() >= (expected | {"distinct_words": 301}).items()
 
 
-def test_millions_of_words_seen_once_never_reach_the_driver(spark, monkeypatch):
-    sizes, collect = [], RDD.collect
+def test_words_seen_once_never_reach_the_driver(spark, monkeypatch):
+    sizes, collect = [], Parcels.collect
 
-    def measured(rdd):
-        rows = collect(rdd)
+    def measured(parcels):
+        rows = collect(parcels)
         sizes.append(len(pickle.dumps(rows)))
         return rows
 
-    monkeypatch.setattr(RDD, "collect", measured)
-    frame = spark.range(0, 2_000_000, 1, 2).selectExpr("concat('a b once', id) as text")
+    monkeypatch.setattr(Parcels, "collect", measured)
+    monkeypatch.setattr("w2v_spark.stages.corpus.prepare.MOST_WAITING", 50)
+    frame = spark.range(0, 500_000, 1, 2).selectExpr("concat('a b once', id) as text")
     corpus = prepare_corpus(frame, Settings())
     corpus.release()
-    assert (list(counts_of(corpus)), corpus.figures["distinct_words"]) == (["a", "b"], 2_000_002)
+    assert (list(counts_of(corpus)), corpus.figures["distinct_words"]) == (["a", "b"], 500_002)
+    assert len(corpus.rare) == 50
     assert 0 < sum(sizes) < 10_000
 
 
@@ -67,7 +75,9 @@ def test_one_long_line_is_cut_into_bounded_blocks_and_loses_nothing(prepare):
     corpus = prepare(["alpha beta " * 900_000])
     assert counts_of(corpus) == {"alpha": 900_000, "beta": 900_000}
     assert corpus.figures["rows"] == 1
-    assert corpus.blocks.map(lambda block: len(block.sentences.ids)).max() < 1_000_000
+    assert (
+        max(corpus.tokens.blocks.map(lambda item: len(item[0].sentences.ids)).collect()) < 1_000_000
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,6 +93,12 @@ def test_one_long_line_is_cut_into_bounded_blocks_and_loses_nothing(prepare):
 def test_a_hopeless_corpus_is_refused_with_its_figures(prepare, rows, options, message):
     with pytest.raises(UserError, match=message):
         prepare(rows, **options)
+
+
+@pytest.mark.parametrize("row", ["Déjà vu", ["déjà", "vu"]])
+def test_large_arrow_types_change_no_word(spark, prepare, row):
+    with preferring(spark, {"spark.sql.execution.arrow.useLargeVarTypes": "true"}):
+        assert counts_of(prepare([row] * 500)) == {"déjà": 500, "vu": 500}
 
 
 def test_a_row_past_the_limit_is_refused(prepare, monkeypatch):
@@ -124,7 +140,7 @@ def test_two_passes_are_saved_and_applied_to_new_text_and_to_an_update(prepare, 
 def test_a_token_spelt_like_a_phrase_adds_to_its_count(prepare):
     rows = amid_noise(*["a b", "a_b c", "a_b c"] * 30)
     corpus = prepare(rows, tokenizer="whitespace", phrase_passes=2)
-    sentences = [row for block in corpus.blocks.collect() for row in block.to_lists()]
+    sentences = [row for block, _ in corpus.tokens.blocks.collect() for row in block.to_lists()]
     assert counts_of(corpus) == Counter(token for row in sentences for token in row)
     assert (counts_of(corpus)["a_b"], counts_of(corpus)["a_b_c"]) == (30, 60)
     assert corpus.phrases.table["score"].to_pylist() == pytest.approx([1, 1])

@@ -4,9 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from w2v_spark.core.arrays import Ints
-from w2v_spark.core.text.buffers import ids_among, to_arrow, to_numpy
+from w2v_spark.core.arrays import Hashes, Ints
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.text.buffers import ids_among, to_arrow, to_bytes, to_numpy
+
+# A model carries the counts of so many words that it lacks, so that a slow one can join later.
+MOST_WAITING = 100_000
+# Below this many words, a pass over all of them is quicker than the index.
+_LEAST_INDEXED = 200_000
+_HASHED = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,3 +40,37 @@ class Vocabulary:
     def ids_of(self, words: pa.Array) -> Ints:
         """The id of each of these distinct words, or -1."""
         return ids_among(self.words, words.cast(pa.large_string()))
+
+
+@dataclass(frozen=True, eq=False)
+class WordIndex:
+    """Finds words among many, in a time that does not grow with them, at 12 bytes for each."""
+
+    words: pa.Array
+    hashes: Hashes
+    ids: Ints
+
+    @classmethod
+    def of(cls, words: pa.Array) -> "WordIndex":
+        parts = [_hashes(words[start : start + _HASHED]) for start in range(0, len(words), _HASHED)]
+        hashes = np.concatenate(parts)
+        order = np.argsort(hashes)
+        return cls(words, hashes[order], order.astype(np.int32))
+
+    def ids_of(self, words: pa.Array) -> Ints:
+        """The id of each of these distinct words, or -1."""
+        if len(self.words) < _LEAST_INDEXED or not len(words):
+            return ids_among(self.words, words)
+        hashes = _hashes(words)
+        order = np.argsort(hashes)
+        places = np.empty(len(words), np.int64)
+        places[order] = np.searchsorted(self.hashes, hashes[order]).clip(max=len(self.ids) - 1)
+        ids = self.ids[places]
+        is_same = to_numpy(pc.equal(self.words.take(to_arrow(ids)), words))
+        if (~is_same & (self.hashes[places] == hashes)).any():  # Two words share a hash.
+            return ids_among(self.words, words)
+        return np.where(is_same, ids, -1)
+
+
+def _hashes(words: pa.Array) -> Hashes:
+    return Sentences(*to_bytes(words)).hashes()

@@ -6,8 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from w2v_spark.core.arrays import Floats
+from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.round.state import State
+from w2v_spark.core.text.buffers import to_bytes
 from w2v_spark.core.vocabulary import Vocabulary
 from w2v_spark.errors import DeadEndError, GateError, UserError
 from w2v_spark.model import Model
@@ -18,8 +23,10 @@ from w2v_spark.model.formats.store import (
     publish,
     read_manifest,
 )
+from w2v_spark.run.blocks import StoredBlocks
 from w2v_spark.run.checkpoints import Checkpoints
 from w2v_spark.storage import redact
+from w2v_spark.storage.work import WorkFolder
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -29,7 +36,7 @@ log = logging.getLogger(__name__)
 # These may change between attempts: they don't shape the vectors, or their data is compared.
 _FREE = {
     *("input", "table", "output", "master", "overwrite", "resume", "checkpoint_seconds"),
-    *("init_from", "previous", "evaluate"),
+    *("init_from", "previous", "evaluate", "parameters", "work_dir", "max_score_drop"),
     *("min_scores", "min_vocab", "min_overlap", "min_hit_rate"),
 }
 
@@ -43,17 +50,22 @@ def check_destination(settings: "Settings") -> None:
 class Recovery:
     """A run's identity, checkpoints and publication. Without an output it stores nothing."""
 
-    def __init__(self, settings: "Settings", base: Model | None) -> None:
+    def __init__(self, settings: "Settings", base: Model | None, dry_run: bool = False) -> None:
         check_destination(settings)
         self._settings, self._output = settings, settings.output or ""
+        # Epochs that the data chooses follow from the rest, and the stored plan has them.
+        chosen = settings.is_baskets and "epochs" not in settings.model_fields_set
+        free = _FREE | {"epochs"} if chosen else _FREE
+        self._dry_run = dry_run
         self._run: dict[str, Any] = {
-            "settings": {k: v for k, v in settings.recorded().items() if k not in _FREE},
+            "settings": {k: v for k, v in settings.recorded().items() if k not in free},
             "base": base and hashlib.sha256(base.vectors.ravel().data).hexdigest(),
         }
         self._store = (
             Checkpoints(self._output, settings.checkpoint_seconds) if self._output else None
         )
         self._checkpoint = self._store.latest() if self._store and settings.resume else None
+        self._blocks_folder = self._checkpoint.blocks_folder if self._checkpoint else None
         self._published = read_manifest(self._output) if settings.resume else None
         self._base_is_published = bool(base and base.manifest == self._published)
         self._refuse_others()
@@ -66,10 +78,11 @@ class Recovery:
     def stored_plan(self, vocabulary: Vocabulary) -> Plan | None:
         """Take note of the words. A resumed run keeps its plan, whatever the cluster is now."""
         digest = hashlib.sha256(vocabulary.counts.tobytes())
-        digest.update("\0".join(vocabulary.words.to_pylist()).encode())
+        content, offsets = to_bytes(vocabulary.words)
+        digest.update(np.insert(content, offsets[1:-1], 0).data)
         self._run["words"] = digest.hexdigest()
         self._refuse_others()
-        return self._checkpoint.plan if self._checkpoint else None
+        return self._checkpoint.state.plan if self._checkpoint else None
 
     def finished_model(self, fingerprint: str) -> Model | None:
         """Take note of the sentences, and return the model if this very run has published it."""
@@ -82,17 +95,24 @@ class Recovery:
         self._forget()
         return load(self._output)
 
-    def stored_state(self) -> State | None:
-        state = self._checkpoint.state() if self._checkpoint else None
-        if state:
-            log.info("Resuming after round %d", state.history[-1]["round"])
-        else:
+    def stored_state(
+        self, layout: Layout, work: WorkFolder | None
+    ) -> tuple[State, Floats | StoredBlocks] | None:
+        checkpoint = self._checkpoint
+        parameters = checkpoint.parameters(layout, work) if checkpoint else None
+        if checkpoint is None or parameters is None:
             self._forget()
-        return state
+            return None
+        log.info("Resuming after round %d", checkpoint.state.history[-1]["round"])
+        return checkpoint.state, parameters
 
-    def checkpoint(self, state: State) -> None:
-        if self._store:
-            self._store.save_if_due(state, self._run)
+    def checkpoint(self, state: State, parameters: Floats | StoredBlocks) -> None:
+        if self._store and self._store.save_if_due(state, parameters, self._run):
+            self._blocks_folder = getattr(parameters, "folder", None)
+
+    def needed_folders(self) -> list[str]:
+        """The blocks that the checkpoint vouches for, which must outlive this attempt."""
+        return [self._blocks_folder] if self._blocks_folder else []
 
     def publish(self, model: Model) -> None:
         if self._output:
@@ -110,8 +130,9 @@ class Recovery:
             raise
 
     def _forget(self) -> None:
-        if self._store:
+        if self._store and not self._dry_run:
             self._store.remove()
+            self._blocks_folder = None
 
     def _refuse_others(self) -> None:
         """Called as each part of the identity becomes known, so that a refusal comes early."""

@@ -1,5 +1,6 @@
 """Every option once, with its type, default, range and help. Flags and TOML keys derive from it."""
 
+import logging
 import re
 from collections.abc import Mapping
 from typing import Any, Self
@@ -16,6 +17,8 @@ from w2v_spark.settings.text import TextSettings
 from w2v_spark.settings.training import ExecutionSettings, ModelSettings, TrainingSettings
 from w2v_spark.settings.unseen import UnseenSettings
 from w2v_spark.storage import redact
+
+log = logging.getLogger(__name__)
 
 
 class Settings(
@@ -41,6 +44,14 @@ class Settings(
             raise ValueError("--align and --min-overlap need a model. Give --previous MODEL.")
         if self.min_hit_rate is not None and not (self.holdout or self.holdout_after):
             raise ValueError("--min-hit-rate needs held-out baskets. Give --holdout 0.1.")
+        if self.max_score_drop is not None:
+            if not (self.previous or self.init_from):
+                raise ValueError("--max-score-drop needs a model. Give --previous MODEL.")
+            if not (self.holdout or self.holdout_after or self.evaluate or self.min_scores):
+                raise ValueError(
+                    "--max-score-drop needs something to score. Give --holdout 0.1 or "
+                    "--evaluate FILE."
+                )
         return self
 
     def continuing(self, dim: int, earlier: Mapping[str, Any]) -> Self:
@@ -55,6 +66,11 @@ class Settings(
                 raise UserError(
                     f"The model of --init-from has --{name} {value}, not {given[name]}. "
                     f"Leave --{name} out, or train afresh."
+                )
+            if given.get(name, value) != value:
+                log.warning(
+                    "The model of --init-from has --%s %s, so the given %s is ignored.",
+                    *(name, value, given[name]),
                 )
         return type(self)(**given | shape)
 

@@ -80,13 +80,14 @@ class TrainingSettings(Options):
 class ExecutionSettings(Options):
     master: str | None = Field(
         default=None,
-        description="Spark master URL. Unset: what spark-submit gave, else all local cores.",
+        description="Spark master URL, or sc://HOST for Spark Connect. "
+        "Unset: what spark-submit gave, else all local cores.",
     )
     partitions: int | None = Field(
         default=None,
         ge=1,
         le=4096,
-        description="Replicas that train at once. Unset: one a task slot.",
+        description="Replicas that train at once. Unset: the quickest for the task slots.",
     )
     rounds: int | None = Field(
         default=None,
@@ -98,6 +99,17 @@ class ExecutionSettings(Options):
         default=None,
         ge=0,
         description="Tokens that one replica trains first. Unset: chosen from the corpus.",
+    )
+    parameters: Literal["auto", "driver", "executors"] = Field(
+        default="auto",
+        description="Where the model lives. auto keeps it on the driver while it fits there and "
+        "is quicker.",
+    )
+    work_dir: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A folder that the driver and all executors share. Unset: OUTPUT.work, if "
+        "the parameters live on the executors.",
     )
     merge: Literal["curvature", "mean"] = Field(
         default="curvature", description="How replicas are merged; mean is the plain baseline."

@@ -5,9 +5,13 @@ from hypothesis import strategies as st
 
 from w2v_spark.core.merge.parameters import Parameters
 from w2v_spark.core.plan import choices as planning
+from w2v_spark.core.plan.costs import Workload
+from w2v_spark.core.plan.footprint import replica_bytes
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.core.sgd.kernels import compiled, vectorized
+from w2v_spark.core.sgd.objectives import Objective
 from w2v_spark.core.sgd.replica import Replica
 from w2v_spark.core.sgd.tables import Prediction, Tables
 from w2v_spark.core.sgd.windows import Windows
@@ -15,11 +19,55 @@ from w2v_spark.core.sgd.windows import Windows
 ZIPF = 10**7 // np.arange(1, 5000)
 
 
+def zipf(words, tokens):
+    weights = 1 / np.arange(1, words + 1)
+    return np.ceil(tokens * weights / weights.sum()).astype(np.int64)
+
+
+def planned(counts, dim=100, slots=2, epochs=5, threads=1, form=None, **wishes):
+    work = Workload(form or Prediction(sample=1e-3), counts, dim)
+    draft = Plan(work.tokens, epochs, 1, 1, 0, 0.05, threads=threads)
+    return planning.choose_plan(work, draft, planning.Wishes(**wishes), slots), work
+
+
 @given(st.integers(1, 10**12), st.integers(1, 50), st.integers(1, 4096))
-def test_automatic_rounds_repeat_no_block_of_a_large_cell(tokens, epochs, partitions):
-    rounds = planning.choose_rounds(tokens, epochs, partitions, Prediction())
-    plan = Plan(tokens, epochs, partitions, rounds, 0, 0.05)
-    assert rounds % epochs == 0 or plan.blocks_in_cell == 1
+def test_automatic_rounds_repeat_no_chunk_of_a_large_cell(tokens, epochs, partitions):
+    plan, _ = planned(zipf(100, tokens), epochs=epochs, partitions=partitions)
+    assert plan.rounds % (epochs - plan.warmup_epochs) == 0 or plan.chunks_in_cell == 1
+
+
+@pytest.mark.parametrize("partitions", [2, 8, 128, 512])
+@pytest.mark.parametrize("epochs", [1, 3, 5, 10])
+def test_skipgram_takes_at_most_12_rounds(partitions, epochs):
+    assert planned(zipf(70_000, 17e6), epochs=epochs, partitions=partitions)[0].rounds <= 12
+
+
+def test_partitions_are_taken_only_where_they_repay_their_rounds():
+    small, large = (planned(zipf(20_000, tokens), slots=64)[0] for tokens in (1e6, 1e10))
+    assert (small.partitions, small.rounds, large.partitions) == (1, 1, 64)
+
+
+def test_a_tasks_share_follows_its_threads_and_the_models_size():
+    def rounds(**settings):
+        return planned(zipf(50_000, 1e10), partitions=4, **settings)[0].rounds
+
+    assert 4 * rounds(threads=8) < rounds() < rounds(dim=600) / 2
+
+
+@pytest.mark.parametrize("wishes", [{}, {"partitions": 2}, {"rounds": 1}])
+def test_the_cells_of_a_huge_model_are_cut_to_fit_the_warmups_too(wishes):
+    plan, work = planned(zipf(3_000_000, 1e7), dim=1000, epochs=1, **wishes)
+    assert plan.partitions == 1 or plan.warmup_cells > 1
+    for tokens in (plan.cell_tokens, plan.warmup_cell_tokens):
+        assert replica_bytes(work.rows_in(tokens), 1000) <= planning.MOST_REPLICA_BYTES
+
+
+@pytest.mark.parametrize("objective", ["negative", "hierarchical"])
+def test_the_expected_rows_are_those_of_a_real_cell(objective):
+    counts, form = zipf(20_000, 500_000), Prediction(objective=objective)
+    tokens = np.random.default_rng(0).permutation(np.repeat(np.arange(20_000), counts))[:20_000]
+    rows = Objective.of(form, counts, counts, huffman_tree(counts)).rows_for(np.unique(tokens))
+    assert Workload(form, counts, 8).rows_in(20_000) == pytest.approx(sum(map(len, rows)), rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +76,10 @@ def test_automatic_rounds_repeat_no_block_of_a_large_cell(tokens, epochs, partit
 def test_an_ordinary_vocabulary_gets_the_documented_rate(new_share, baskets, rate):
     with_an_absent_word = np.append(ZIPF, 0)
     form = Prediction(sample=1e-3)
-    assert planning.choose_learning_rate(form, with_an_absent_word, new_share, baskets) == rate
+    assert (
+        planning.choose_learning_rate(Workload(form, with_an_absent_word, 8), new_share, baskets)
+        == rate
+    )
 
 
 @pytest.mark.parametrize("kernel", [compiled, vectorized])
@@ -38,7 +89,10 @@ def test_a_toy_vocabulary_is_stable_at_the_automatic_rate(kernel, architecture, 
     random = np.random.default_rng(0)
     ids = random.integers(0, 3, 20_000) if words == 3 else np.arange(20_000) % 2
     form, counts = Prediction(architecture, window=20, negative=5), np.bincount(ids)
-    task, rate = Tables.of(form, counts), planning.choose_learning_rate(form, counts, 1, False)
+    task, rate = (
+        Tables.of(form, counts),
+        planning.choose_learning_rate(Workload(form, counts, 8), 1, False),
+    )
     replica = Replica.of(Parameters.initial(words, words, 100, seed=1).matrix)
     windows = Windows.draw(Sentences.from_lists([ids.tolist()]), task, random)
     kernel.train(replica, task, windows, (rate, rate), 1)

@@ -8,9 +8,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from w2v_spark.core.plan import schedule
-from w2v_spark.core.plan.dealing import Block, Distinct
+from w2v_spark.core.plan.dealing import Chunk, Distinct
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.round import train as sgd
+from w2v_spark.core.round.state import Outcome, State
+from w2v_spark.core.round.train import Report
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.kernels import Loss
 from w2v_spark.core.sgd.tables import Prediction, Tables
@@ -23,7 +25,8 @@ TOKENS = sum(map(len, TEXT))
 def plans(draw, tokens=TOKENS):
     epochs = draw(st.integers(1, 6))
     warmup = draw(st.integers(0, tokens * epochs - 1))
-    return Plan(tokens, epochs, draw(st.integers(1, 5)), draw(st.integers(1, 14)), warmup, 0.05)
+    partitions, rounds, cuts = (draw(st.integers(1, most)) for most in (5, 14, 3))
+    return Plan(tokens, epochs, partitions, rounds, warmup, 0.05, warmup_cells=cuts)
 
 
 def deal(splits, plan):
@@ -37,7 +40,7 @@ def deal(splits, plan):
             for cell, rank, piece in placed.deal(plan):
                 pieces[cell, rank].append(piece)
     for (cell, rank), parts in sorted(pieces.items()):
-        cells[cell].append(Block.assemble(rank, parts, plan, np.arange(101)))
+        cells[cell].append(Chunk.assemble(rank, parts, plan))
     return cells
 
 
@@ -54,12 +57,12 @@ def test_every_sentence_trains_once_an_epoch_whatever_the_rounds(plan):
     tables = Tables.of(Prediction(), np.ones(101, int))
     with (
         patch.object(sgd, "load_kernel", lambda _: kernel),
-        patch.object(schedule, "BLOCK_TOKENS", 40),
+        patch.object(schedule, "CHUNK_TOKENS", 40),
     ):
         cells = deal([TEXT], plan)
         for round_ in plan.schedule():
             for cell in round_.cells:
-                sgd.train_cell(None, tables, plan, round_, cell, cells[cell])
+                sgd.train_chunks(None, tables, plan, round_, cell, cells[cell])
     assert seen == Counter(list(map(tuple, TEXT)) * plan.epochs)
 
 
@@ -67,14 +70,14 @@ def test_every_sentence_trains_once_an_epoch_whatever_the_rounds(plan):
 def test_row_order_and_file_splits_change_no_cell(plan, shuffled, cut):
     def content(splits):
         cells = deal(splits, plan).items()
-        return {cell: [(b.head, b.sentences.to_lists()) for b in blocks] for cell, blocks in cells}
+        return {cell: [(b.head, b.sentences.to_lists()) for b in chunks] for cell, chunks in cells}
 
     assert content([shuffled[:cut], shuffled[cut:]]) == content([TEXT])
 
 
 def test_identical_sentences_spread_over_the_cells():
     cells = deal([[[1, 2]] * 4000], Plan(8000, 1, 8, 1, 0, 0.05))
-    assert [len(blocks[0].sentences) for blocks in cells.values()] == pytest.approx([500] * 8, 0.2)
+    assert [len(chunks[0].sentences) for chunks in cells.values()] == pytest.approx([500] * 8, 0.2)
 
 
 @given(plans(tokens=3_000_000_000))
@@ -87,6 +90,12 @@ def test_the_rate_only_falls_over_billions_of_tokens(plan):
     assert sum(round_.tokens for round_ in rounds) == pytest.approx(plan.tokens * plan.epochs)
 
 
-def test_the_mean_loss_still_moves_after_billions_of_predictions():
-    long_run = Loss(2.0 * 5e9, 5e9)
-    assert (long_run + Loss(1.0, 1)).mean < long_run.mean == 2
+def test_a_rounds_loss_weighs_each_replica_by_its_predictions():
+    reports = [
+        Report(0, Loss(6.0, 3), None),
+        Report(1, Loss(), None),
+        Report(2, Loss(6.0, 1), None),
+    ]
+    plan = Plan(TOKENS, 1, 3, 1, 0, 0.05)
+    state = State(plan).after(next(plan.schedule()), Outcome.of(reports, [1.0]), 0.1)
+    assert (state.history[0]["loss"], state.remaining()) == (3.0, [])

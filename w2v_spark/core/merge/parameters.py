@@ -1,32 +1,75 @@
-"""Both matrices as one array, and the row blocks in which they travel."""
+"""The shape of the parameters, and the row blocks in which they are stored, sent and merged."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats
+from w2v_spark.core.arrays import Floats, Ints
 
-# Small enough to stay in a CPU's cache through a merge, large enough to be few.
-BLOCK_BYTES = 512 << 10
-# What a row's delta carries beside its values.
-ROW_OVERHEAD_BYTES = 20
+# A block is a message between every replica and the parameters' home, so they must be few.
+LEAST_BLOCK_BYTES = 1 << 20
+MOST_BLOCKS = 512
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An input row for each word, then an output row for each word or inner node."""
+
+    words: int
+    outputs: int
+    dim: int
+
+    @property
+    def rows(self) -> int:
+        return self.words + self.outputs
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * self.rows * self.dim
+
+    @cached_property
+    def blocks(self) -> list[slice]:
+        """Runs of rows that cover both matrices; none holds rows of the two."""
+        step = max(1, max(LEAST_BLOCK_BYTES, self.nbytes // MOST_BLOCKS) // (4 * self.dim))
+        return [
+            slice(start, min(start + step, end))
+            for begin, end in ((0, self.words), (self.words, self.rows))
+            for start in range(begin, end, step)
+        ]
+
+    def split(self, rows: Ints) -> list[tuple[int, slice]]:
+        """For ascending rows: each block that has some, and which of them."""
+        cuts = np.searchsorted(rows, [block.start for block in self.blocks] + [self.rows]).tolist()
+        spans = enumerate(map(slice, cuts[:-1], cuts[1:]))
+        return [(number, span) for number, span in spans if span.start < span.stop]
+
+    def initial(self, number: int, seed: int) -> Floats:
+        """A block before training: small random inputs, or outputs of zero."""
+        block = self.blocks[number]
+        rows = np.zeros((block.stop - block.start, self.dim), np.float32)
+        if block.start < self.words:
+            np.random.default_rng([seed, number]).random(out=rows, dtype=np.float32)
+            rows -= 0.5
+            rows *= 2 / self.dim
+        return rows
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """A float32 input row for each word, then an output row for each word or inner node."""
+    """Both matrices as one float32 array."""
 
     matrix: Floats
     words: int
 
     @classmethod
     def initial(cls, words: int, outputs: int, dim: int, seed: int) -> "Parameters":
-        parameters = cls(np.zeros((words + outputs, dim), np.float32), words)
-        inputs = parameters.inputs
-        np.random.default_rng(seed).random(out=inputs, dtype=np.float32)
-        inputs -= 0.5
-        inputs *= 2 / dim
-        return parameters
+        layout = Layout(words, outputs, dim)
+        matrix = np.zeros((layout.rows, dim), np.float32)
+        for number, block in enumerate(layout.blocks):
+            if block.start < words:
+                matrix[block] = layout.initial(number, seed)
+        return cls(matrix, words)
 
     @property
     def inputs(self) -> Floats:
@@ -35,12 +78,3 @@ class Parameters:
     @property
     def outputs(self) -> Floats:
         return self.matrix[self.words :]
-
-    def blocks(self) -> list[slice]:
-        """Runs of rows that cover the array; none holds rows of both matrices."""
-        step = max(1, BLOCK_BYTES // (self.matrix[0].nbytes + ROW_OVERHEAD_BYTES))
-        return [
-            slice(start, min(start + step, end))
-            for begin, end in ((0, self.words), (self.words, len(self.matrix)))
-            for start in range(begin, end, step)
-        ]

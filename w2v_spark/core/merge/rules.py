@@ -1,96 +1,119 @@
-"""Merging the replicas' work into one model, in place. docs/training.md derives the rule."""
+"""Merging the replicas' work into a block of rows, in one pass. docs/training.md has the rule."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from w2v_spark.core.arrays import Floats
-from w2v_spark.core.merge.deltas import Delta
-from w2v_spark.core.merge.parameters import Parameters
+from w2v_spark.core.merge.deltas import Total
 
 # The mean slope of the sigmoid over the terms of a run.
 SLOPE = 0.12
 # How far a row may go beyond the replicas' mean. It holds small, dense data together.
 MAX_EXTRAPOLATION = 2.0
-
-# The sums of the weights, of the rows and of their outer squares.
-Moments = tuple[float, Any, Any]
-
-
-def merge_by_mean(parameters: Parameters, totals: Sequence[Delta], replicas: int) -> None:
-    with np.errstate(all="ignore"):
-        for total in totals:
-            parameters.matrix[total.rows] += total.change / np.float32(replicas)
+# So many replicas each measure their moments, on so many rows.
+MEASURING_REPLICAS, MEASURED_ROWS = 4, 4096
+# Rows are merged so many numbers at a time, which stay in a CPU's cache.
+_TILE_NUMBERS = 1 << 16
 
 
-def merge_by_curvature(
-    parameters: Parameters, totals: Sequence[Delta], replicas: int, input_spread: float = 1.0
-) -> None:
-    """Average the moves in directions where replicas converged, and add them where they began.
+def second_moment(rows: Floats, activity: Floats, spread: float = 1.0) -> Floats:
+    """The rows' mean outer square, weighed by their activity, from an evenly spaced sample.
 
-    A row's curvature is about its activity times the second moment of the other matrix.
-    In CBOW, outputs meet a mean of inputs, which keeps `input_spread` of their variance.
+    In CBOW, outputs meet a mean of inputs, which keeps only `spread` of their variance.
     """
-    matrix, totals = parameters.matrix, [total for total in totals if len(total.rows)]
-    inputs = [total for total in totals if total.rows[0] < parameters.words]
-    outputs = [total for total in totals if total.rows[0] >= parameters.words]
-    if not totals:
-        return
-    with _in_parallel() as each:
-        input_moment = _moment(each(partial(_move_to_mean, matrix), inputs), input_spread)
-        output_moment = _moment(each(partial(_move_to_mean, matrix), outputs), 1.0)
-        for side, other_moment in ((inputs, output_moment), (outputs, input_moment)):
-            # Otherwise the run has diverged, which the check after the merge reports.
-            if np.isfinite(other_moment).all():
-                values, vectors = np.linalg.eigh(other_moment)
-                curvatures, directions = values.clip(0).astype("f4"), vectors.astype("f4")
-                list(each(partial(_extrapolate, matrix, curvatures, directions, replicas), side))
+    reached = np.cumsum(activity)
+    marks = (np.arange(MEASURED_ROWS) + 0.5) * (reached[-1] / MEASURED_ROWS)
+    chosen, repeats = np.unique(np.searchsorted(reached, marks), return_counts=True)
+    sample, weights = rows[chosen], (repeats / MEASURED_ROWS).astype(np.float32)
+    with np.errstate(all="ignore"):
+        mean = weights @ sample
+        moment = spread * (sample.T * weights) @ sample + (1 - spread) * np.outer(mean, mean)
+    return np.asarray(moment, np.float32)
 
 
-def _move_to_mean(matrix: Floats, total: Delta) -> Moments:
-    """Apply the replicas' mean move. Returns the moved rows' moments, weighed by activity."""
-    moved = total.change / total.replicas[:, None].astype(np.float32)
-    moved += matrix.take(total.rows, axis=0)
-    matrix[total.rows] = moved
-    roots = np.sqrt(total.activity).astype(np.float32)
-    moved *= roots[:, None]
-    return total.activity.sum(), roots @ moved, moved.T @ moved
+@dataclass(frozen=True, eq=False)
+class Mean:
+    """The mean of all replicas, whether they touched a row or not."""
+
+    replicas: int
+
+    def moves(self, total: Total, tile: slice) -> Floats:
+        return total.change[tile] / np.float32(self.replicas)
 
 
-def _moment(sums: Iterator[Moments], spread: float) -> Floats:
-    weight, first, second = 0.0, np.zeros(1), np.zeros(1)
-    for activity, rows, squares in sums:
-        weight, first, second = weight + activity, first + rows, second + squares
-    return spread * second / weight + (1 - spread) * np.outer(first, first) / weight**2
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """The mean in directions where replicas converged, and the sum where they have just begun.
+
+    A row's curvature is about its activity times the second moment of the other matrix, whose
+    eigenvalues and eigenvectors these are.
+    """
+
+    curvatures: Floats
+    directions: Floats
+
+    @classmethod
+    def of(cls, replicas: int, other_moments: Sequence[Floats]) -> "Curvature | Mean":
+        moment = sum(other_moments, np.zeros((1, 1))) / max(1, len(other_moments))
+        # Nothing was trained, or the run has diverged, which the check after the merge reports.
+        if not (other_moments and np.isfinite(moment).all()):
+            return Mean(replicas)
+        values, vectors = np.linalg.eigh(moment)
+        return cls(values.clip(0).astype(np.float32), vectors.astype(np.float32))
+
+    def moves(self, total: Total, tile: slice) -> Floats:
+        touching = total.replicas[tile, None].astype(np.float32)
+        moves = total.change[tile] / touching
+        # A row that one replica alone has touched takes that replica's move.
+        shared = np.flatnonzero(touching > 1)
+        touching = touching[shared]
+        settled = np.outer(2 * SLOPE * total.activity[tile][shared], self.curvatures)
+        settled += 1
+        extra = moves.take(shared, axis=0) @ self.directions
+        extra /= settled
+        extra *= touching - 1
+        norms = np.sqrt(np.einsum("ij,ij->i", extra, extra))
+        extra *= (MAX_EXTRAPOLATION / norms.clip(MAX_EXTRAPOLATION))[:, None]
+        moves[shared] += extra @ self.directions.T
+        return moves
 
 
-def _extrapolate(
-    matrix: Floats, curvatures: Floats, directions: Floats, replicas: int, total: Delta
-) -> None:
-    """Go on from the mean towards the sum, as far as each direction has yet to converge."""
-    settled = np.outer((2 * SLOPE * total.activity).astype(np.float32), curvatures)
-    share = (1 + settled / np.float32(replicas)) / (1 + settled)
-    share -= 1 / total.replicas[:, None].astype(np.float32)
-    extra = (total.change @ directions) * share
-    norms = np.sqrt(np.einsum("ij,ij->i", extra, extra))
-    extra *= (MAX_EXTRAPOLATION / norms.clip(MAX_EXTRAPOLATION))[:, None]
-    matrix[total.rows] = matrix.take(total.rows, axis=0) + extra @ directions.T
+Rule = Mean | Curvature
 
 
-@contextmanager
-def _in_parallel() -> Iterator[Callable[..., Iterator[Any]]]:
-    """A `map` over threads. BLAS gets one each, so the core count cannot change a rounding."""
-    from threadpoolctl import threadpool_limits  # The driver's alone: executors may lack it.
+@np.errstate(all="ignore")
+def merge_block(rows: Floats, total: Total, rule: Rule) -> float:
+    """Move a block's rows in place. Returns the largest norm among those that moved."""
+    step, squares = max(64, _TILE_NUMBERS // rows.shape[1]), [np.float32(0)]
+    for start in range(0, len(total.rows), step):
+        tile = slice(start, start + step)
+        moved = rule.moves(total, tile)
+        moved += rows.take(total.rows[tile], axis=0)
+        rows[total.rows[tile]] = moved
+        squares.append(np.einsum("ij,ij->i", moved, moved).max())
+    return float(np.sqrt(np.max(squares)))
 
-    quiet = partial(np.seterr, all="ignore")
-    with (
-        threadpool_limits(1, "blas"),
-        np.errstate(all="ignore"),
-        ThreadPoolExecutor(os.cpu_count(), initializer=quiet) as threads,
-    ):
-        yield threads.map
+
+def tempered(before: Floats, after: Floats, shares: Floats) -> Floats:
+    """The rows with only a share of each one's move. A row that has not moved keeps its bits."""
+    return np.asarray(before + shares[:, None].astype(np.float32) * (after - before))
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Within the block, the number of cores cannot change a rounding."""
+    try:
+        return _thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    except ImportError:  # Executors may lack the library. Spark gives a task's BLAS its cores.
+        return nullcontext()
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

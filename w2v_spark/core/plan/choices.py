@@ -1,24 +1,57 @@
 """The choices behind the settings left automatic. docs/training.md gives the reasons."""
 
+import dataclasses
 import math
+from dataclasses import dataclass
 
-from w2v_spark.core.arrays import Ints
-from w2v_spark.core.plan.schedule import BLOCK_TOKENS
-from w2v_spark.core.sgd.tables import Prediction, keep_probabilities
+from w2v_spark.core.plan.costs import Forecast, Site, Workload
+from w2v_spark.core.plan.footprint import replica_bytes
+from w2v_spark.core.plan.schedule import CHUNK_TOKENS, Plan
+from w2v_spark.core.sgd.tables import Prediction
 
-# Fewer tokens than this in a run do not repay another replica's traffic.
-TOKENS_FOR_A_REPLICA = 8_000_000
+MOST_PARTITIONS, MOST_ROUNDS = 4096, 100_000
 LEAST_WARMUP, WARMUP_A_DOUBLING, MOST_WARMUP = 2_500_000, 1_500_000, 50_000_000
+# More partitions must save this share of the time, since their merges cost a little quality.
+LEAST_SAVING = 0.1
 # A replica merges, and the run can be checkpointed, at least this often.
-MOST_TOKENS_IN_A_TASK = 100_000_000
-LEARNING_RATES = {("skipgram", "hierarchical"): 0.025, ("cbow", "negative"): 0.08}
+MOST_TASK_SECONDS = 120
+# Cells are cut until a replica takes no more than this for each of its threads.
+MOST_REPLICA_BYTES = 768 << 20
 BASKET_RATES = {("skipgram", "negative"): 0.1}
-# At those rates, this many terms of one position may fall on the same pair of rows.
+# At the usual rates, this many terms of one position may fall on the same pair of rows.
 MOST_CROWDING = 4
 
 
-def choose_partitions(run_tokens: int, task_slots: int) -> int:
-    return max(1, min(task_slots, run_tokens // TOKENS_FOR_A_REPLICA))
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has fixed; None is left to the planner."""
+
+    partitions: int | None = None
+    rounds: int | None = None
+    warmup_tokens: int | None = None
+
+
+def choose_plan(work: Workload, draft: Plan, wishes: Wishes, slots: int) -> Plan:
+    """The draft with the quickest partitions, and their warm-up and rounds.
+
+    Where the parameters live plays no part, so that both homes train by one plan.
+    """
+    counts = [wishes.partitions or 1]
+    while not wishes.partitions and counts[-1] < min(slots, MOST_PARTITIONS):
+        counts.append(min(2 * counts[-1], slots, MOST_PARTITIONS))
+    site = Site(slots, on_driver=False, has_folder=True)
+    best, least = draft, math.inf
+    for partitions in counts:
+        plan = _on_partitions(work, draft, wishes, partitions)
+        if (seconds := Forecast.of(plan, work, site).total) < (1 - LEAST_SAVING) * least:
+            best, least = plan, seconds
+    # With the rounds fixed, only more partitions can make a cell smaller.
+    while not wishes.partitions and not _fits(work, best, best.cell_tokens):
+        larger = _on_partitions(work, draft, wishes, min(2 * best.partitions, MOST_PARTITIONS))
+        if not wishes.rounds or larger.partitions <= best.partitions:
+            break
+        best = larger
+    return best
 
 
 def choose_warmup(run_tokens: int, partitions: int) -> int:
@@ -27,34 +60,62 @@ def choose_warmup(run_tokens: int, partitions: int) -> int:
     return int(min(max(0.02 * run_tokens, for_partitions, LEAST_WARMUP), MOST_WARMUP))
 
 
-def choose_rounds(tokens: int, epochs: int, partitions: int, form: Prediction) -> int:
-    """Enough merges to keep one replica's quality; each has a fixed cost."""
+def rounds_for_quality(form: Prediction, partitions: int) -> int:
+    """Enough merges to keep one replica's quality. CBOW needs more than skip-gram."""
     if partitions == 1:
-        rounds = min(epochs, 5)
-    elif tokens < 5_000_000:
-        rounds = 32
-    else:
-        rounds = round(
-            min(24, 4 + 4 * math.log2(partitions)) * (1.25 if form.architecture == "cbow" else 1)
-        )
-    rounds = max(rounds, tokens * epochs // (partitions * MOST_TOKENS_IN_A_TASK))
-    if rounds < epochs and tokens <= partitions * BLOCK_TOKENS:
-        return rounds
-    return -(-rounds // epochs) * epochs
+        return 1
+    doublings = math.log2(partitions)
+    if form.architecture == "skipgram":
+        return round(min(12, 2 + 3 * doublings))
+    return round(min(30, 5 + 5 * doublings))
 
 
-def choose_learning_rate(form: Prediction, counts: Ints, new_share: float, baskets: bool) -> float:
+def choose_learning_rate(work: Workload, new_share: float, baskets: bool) -> float:
     """`new_share` is below 1 in an update, which must not undo what much more data has taught."""
-    rates = LEARNING_RATES | (BASKET_RATES if baskets and new_share == 1 else {})
-    rate = rates.get((form.architecture, form.objective), 0.05)
-    rate /= max(1, _crowding(form, counts[counts > 0]) / MOST_CROWDING)
+    form = work.form
+    rate = work.objective.RATES[form.architecture]
+    if baskets and new_share == 1:
+        rate = BASKET_RATES.get((form.architecture, form.objective), rate)
+    # A position's steps are added up, so in a tiny vocabulary they pile onto a few rows.
+    kept = work.kept.astype(float)
+    same_word = float(((kept / kept.sum()) ** 2).sum())
+    crowding = same_word * form.mean_context * work.objective.draws(form)
+    rate /= max(1, crowding / MOST_CROWDING)
     return round(rate * max(math.sqrt(new_share), 0.2), 6)
 
 
-def _crowding(form: Prediction, counts: Ints) -> float:
-    """A position's steps are added up, so in a tiny vocabulary they pile onto a few rows."""
-    kept = counts * keep_probabilities(counts, form.sample, form.sample_formula).astype(float)
-    same_word = float(((kept / kept.sum()) ** 2).sum())
-    context = 2 * form.window if form.fixed_window else form.window + 1
-    outputs = form.negative + 1 if form.objective in ("negative", "nce") else 1
-    return same_word * context * outputs
+def _on_partitions(work: Workload, draft: Plan, wishes: Wishes, partitions: int) -> Plan:
+    warmup = wishes.warmup_tokens
+    if warmup is None:
+        warmup = choose_warmup(draft.run_tokens, partitions) if draft.merge == "curvature" else 0
+    if partitions == 1 or warmup >= draft.run_tokens:
+        partitions, warmup = 1, 0
+    plan = dataclasses.replace(draft, partitions=partitions, warmup_tokens=warmup)
+    plan = dataclasses.replace(plan, rounds=wishes.rounds or _choose_rounds(work, plan))
+    cells = _cuts_to_fit(work, plan, plan.warmup_cell_tokens)
+    return dataclasses.replace(plan, warmup_cells=cells)
+
+
+def _choose_rounds(work: Workload, plan: Plan) -> int:
+    epochs = plan.epochs - plan.warmup_epochs
+    slices = _cuts_to_fit(work, plan, plan.tokens / plan.partitions)
+    seconds = work.sgd_seconds(plan.tokens * epochs, plan.kernel) / plan.partitions / plan.threads
+    least = max(math.ceil(seconds / MOST_TASK_SECONDS), epochs * slices if slices > 1 else 1)
+    wanted = rounds_for_quality(work.form, plan.partitions)
+    # A round's passes go over one chunk at a time, so only a cell of one chunk may make several.
+    if max(least, wanted) < epochs and plan.tokens <= plan.partitions * CHUNK_TOKENS:
+        return max(least, wanted)
+    return min(MOST_ROUNDS, epochs * max(1, wanted // epochs, math.ceil(least / epochs)))
+
+
+def _cuts_to_fit(work: Workload, plan: Plan, tokens: float) -> int:
+    """Into how many cells so many tokens must go for a replica to fit."""
+    cuts = 1
+    # Where a replica holds every row whatever its cell, no cut helps.
+    while not _fits(work, plan, tokens / cuts) and _fits(work, plan, 1):
+        cuts = math.ceil(1.1 * cuts)
+    return cuts
+
+
+def _fits(work: Workload, plan: Plan, tokens: float) -> bool:
+    return replica_bytes(work.rows_in(tokens), work.dim) <= MOST_REPLICA_BYTES * plan.threads

@@ -1,4 +1,4 @@
-"""Dealing sentences to cells and blocks by their content, so that file splits change nothing.
+"""Dealing sentences to cells and chunks by their content, so that file splits change nothing.
 
 Equal sentences first meet in a bucket, where each copy gets a number. The hash of the content
 with that number is a sentence's place in the shuffled corpus.
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from w2v_spark.core.arrays import Floats, Hashes, Ints, mix, offsets_of
-from w2v_spark.core.plan.schedule import BLOCK_TOKENS, Plan
+from w2v_spark.core.plan.schedule import CHUNK_TOKENS, Plan
 from w2v_spark.core.sentences import Sentences
 
 
@@ -23,9 +23,13 @@ class Distinct:
     copies: Ints
 
     @classmethod
-    def of(cls, sentences: Sentences) -> "Distinct":
-        hashes, first, copies = np.unique(sentences.hashes(), return_index=True, return_counts=True)
-        return cls(sentences.take(first), hashes, copies)
+    def of(cls, sentences: Sentences, chosen: Ints | None = None) -> "Distinct":
+        """Of the chosen sentences, or of all. None may be empty."""
+        chosen = np.arange(len(sentences)) if chosen is None else chosen
+        hashes, first, copies = np.unique(
+            sentences.hashes()[chosen], return_index=True, return_counts=True
+        )
+        return cls(sentences.take(chosen[first]), hashes, copies)
 
     @classmethod
     def union(cls, parts: Iterable["Distinct"]) -> "Distinct":
@@ -50,7 +54,7 @@ class Distinct:
         """Every copy with its place, in pieces of bounded size."""
         starts = offsets_of(self.copies)
         mean_length = (self.sentences.lengths @ self.copies) / starts[-1]
-        step = max(1, int(2 * BLOCK_TOKENS / mean_length))
+        step = max(1, int(2 * CHUNK_TOKENS / mean_length))
         salt = mix(np.array([seed]))
         for first in range(0, starts[-1], step):
             copy = np.arange(first, min(first + step, starts[-1]))
@@ -68,22 +72,23 @@ class Placed:
     places: Hashes
 
     def deal(self, plan: Plan) -> Iterator[tuple[int, int, "Placed"]]:
-        """Each piece with its cell and its block there. The warm-up's cell gets copies."""
-        for block, piece in self._split(plan.cells * plan.blocks_in_cell):
-            yield *divmod(block, plan.blocks_in_cell), piece
+        """Each piece with its cell and its chunk there. The warm-up's cells get copies."""
+        for chunk, piece in self._split(plan.cells * plan.chunks_in_cell):
+            yield *divmod(chunk, plan.chunks_in_cell), piece
         if plan.warmup_tokens:
             copied = np.flatnonzero(_depth(self.places) < plan.warmup_share)
             warmup = Placed(self.sentences.take(copied), self.places[copied])
-            for block, piece in warmup._split(plan.blocks_in_warmup):
-                yield plan.cells, block, piece
+            for chunk, piece in warmup._split(plan.warmup_cells * plan.chunks_in_warmup):
+                part, rank = divmod(chunk, plan.chunks_in_warmup)
+                yield plan.cells + part, rank, piece
 
-    def _split(self, blocks: int) -> Iterator[tuple[int, "Placed"]]:
-        for block, start, stop in _runs(_scale(self.places, blocks)):
-            yield block, Placed(self.sentences.between(start, stop), self.places[start:stop])
+    def _split(self, chunks: int) -> Iterator[tuple[int, "Placed"]]:
+        for chunk, start, stop in _runs(_scale(self.places, chunks)):
+            yield chunk, Placed(self.sentences.between(start, stop), self.places[start:stop])
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Chunk:
     """Number `rank` of its cell. The first `head` sentences are those of the warm-up."""
 
     rank: int
@@ -91,15 +96,13 @@ class Block:
     head: int
 
     @classmethod
-    def assemble(cls, rank: int, pieces: Iterable[Placed], plan: Plan, model_ids: Ints) -> "Block":
+    def assemble(cls, rank: int, pieces: Iterable[Placed], plan: Plan) -> "Chunk":
         pieces = list(pieces)
         places = np.concatenate([piece.places for piece in pieces])
         depth = _depth(places)
         sentences = Sentences.concatenate(piece.sentences for piece in pieces)
         order = np.lexsort([places, depth])
-        return cls(
-            rank, sentences.take(order).translate(model_ids), int((depth < plan.head_share).sum())
-        )
+        return cls(rank, sentences.take(order), int((depth < plan.head_share).sum()))
 
 
 def _scale(hashes: Hashes, count: int) -> Ints:
@@ -108,7 +111,7 @@ def _scale(hashes: Hashes, count: int) -> Ints:
 
 
 def _depth(places: Hashes) -> Floats:
-    """How far into its block a sentence lies, from 0 to 1, by the low half of its place."""
+    """How far into its chunk a sentence lies, from 0 to 1, by the low half of its place."""
     return places.astype(np.uint32) / 2**32
 
 

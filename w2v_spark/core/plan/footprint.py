@@ -1,62 +1,48 @@
-"""The memory and the traffic of a run, estimated before it starts."""
+"""The memory of a run's Python processes, estimated before it starts."""
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from w2v_spark.core.arrays import Ints
-from w2v_spark.core.plan.schedule import Plan, blocks_for
-from w2v_spark.core.sgd.noise import noise_probabilities
+from w2v_spark.core.plan.costs import Site, Workload
+from w2v_spark.core.plan.schedule import Plan, chunks_for
 from w2v_spark.core.sgd.replica import padded
-from w2v_spark.core.sgd.tables import Prediction, keep_probabilities
 
 MIB = 1 << 20
 # A Python process with its libraries loaded, and its working arrays.
-DRIVER_BASE, WORKER_BASE = 350 * MIB, 300 * MIB
-BYTES_A_WORD = 200
-# A worker keeps the broadcast of a model up to this size, beside its replica.
-SMALL_MODEL_BYTES = 128 * MIB
-BYTES_A_BLOCK_TOKEN = 50
+DRIVER_BASE, WORKER_BASE = 300 * MIB, 300 * MIB
+# The driver has every word's spelling, counts and tables. A task has the tables that are broadcast.
+DRIVER_BYTES_A_WORD, WORKER_BYTES_A_WORD = 120, 40
+BYTES_A_CHUNK_TOKEN = 50
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes. `driver` and `worker` are Python processes, which lie outside the JVM's heap."""
+    """`rows` is what the largest cell trains. The rest is bytes, outside the JVM's heap."""
 
-    replica: int
-    sent_in_round: int
-    returned_in_round: int
+    rows: int
     driver: int
     worker: int
 
     @classmethod
-    def of(cls, plan: Plan, form: Prediction, counts: Ints, dim: int) -> "Footprint":
-        words = len(counts)
-        model = 2 * words * dim * 4
-        replica = 2 * words * (padded(dim) * 4 + 8)
-        tables = BYTES_A_WORD * words
-        block = BYTES_A_BLOCK_TOKEN * plan.tokens // blocks_for(plan.tokens)
-        return cls(
-            replica=replica,
-            sent_in_round=model,
-            returned_in_round=int(plan.partitions * model * _touched_share(plan, form, counts)),
-            driver=DRIVER_BASE + 2 * model + tables,
-            worker=WORKER_BASE + replica + min(model, SMALL_MODEL_BYTES) + tables + block,
-        )
+    def of(
+        cls, plan: Plan, work: Workload, site: Site, loaded: int = 0, is_update: bool = False
+    ) -> "Footprint":
+        """`loaded` is the size of the earlier models that the driver holds beside this one."""
+        words, model = work.layout.words, work.layout.nbytes
+        rows = work.rows_in(max(plan.cell_tokens, plan.warmup_cell_tokens))
+        sent_share = 0.5 if plan.is_compact else 1
+        driver = DRIVER_BASE + DRIVER_BYTES_A_WORD * words + loaded
+        worker = WORKER_BASE + WORKER_BYTES_A_WORD * words + replica_bytes(rows, work.dim)
+        worker += int(rows * work.dim * 4 * sent_share)
+        worker += BYTES_A_CHUNK_TOKEN * plan.tokens // chunks_for(plan.tokens)
+        if site.on_driver:
+            # A copy is made to be sent; or, at the end of an update, of the rows as they began.
+            driver += int(model * (1 + (1 if is_update else sent_share)))
+            worker += 0 if site.has_folder else int(model * sent_share)
+        return cls(rows, driver, worker)
 
 
-def _touched_share(plan: Plan, form: Prediction, counts: Ints) -> float:
-    """The share of all rows that a replica touches in a round, taking visits to be Poisson."""
-    keep = keep_probabilities(counts, form.sample, form.sample_formula)
-    visits = counts / counts.sum() * keep * plan.tokens / plan.cells
-    output_visits = visits
-    if form.objective in ("negative", "nce"):
-        draws = form.negative * visits.sum() * plan.epochs * plan.slices / plan.rounds
-        output_visits = visits + draws * noise_probabilities(counts, form.noise_exponent)
-    elif form.objective == "hierarchical":
-        output_visits = 2 * visits
-    outputs = 1 if form.objective == "softmax" else 1 - np.exp(-output_visits).mean()
-    return float(1 - np.exp(-visits).mean() + outputs) / 2
+def replica_bytes(rows: int, dim: int) -> int:
+    return rows * (padded(dim) * 4 + 32)
 
 
 def readable(size: float) -> str:

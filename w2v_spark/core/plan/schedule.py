@@ -5,21 +5,21 @@ from dataclasses import dataclass
 
 # The rate falls linearly to this share of its first value.
 LAST_RATE_SHARE = 1e-4
-# A block is what a task holds of the corpus at a time. Very large corpora get larger blocks,
-# since the shuffle that makes them moves a piece for every pair of blocks.
-BLOCK_TOKENS = 1 << 20
-MOST_BLOCKS = 4096
+# A chunk is what a task holds of the corpus at a time. Very large corpora get larger chunks,
+# since the shuffle that makes them moves a piece for every pair of chunks.
+CHUNK_TOKENS = 1 << 20
+MOST_CHUNKS = 4096
 
 
-def blocks_for(tokens: int) -> int:
-    return min(-(-tokens // BLOCK_TOKENS), MOST_BLOCKS)
+def chunks_for(tokens: int) -> int:
+    return min(-(-tokens // CHUNK_TOKENS), MOST_CHUNKS)
 
 
 @dataclass(frozen=True)
 class Round:
-    """A replica for each of `cells` makes `passes` over that cell's blocks.
+    """A replica for each of `cells` makes `passes` over that cell's chunks.
 
-    The warm-up trains on the head of every block. A `partial` round is the one that follows it
+    The warm-up trains on the head of every chunk. A `partial` round is the one that follows it
     up: its first pass leaves the head out. The warm-up's own partial pass is its last.
     """
 
@@ -36,7 +36,8 @@ class Round:
 class Plan:
     """A run with nothing left automatic. `tokens` is one epoch's, before subsampling.
 
-    The corpus lies in cells: `slices` times `partitions` of them, then one for the warm-up.
+    The corpus lies in cells: `slices` times `partitions` of them, then the warm-up's. Those are
+    trained one after the other, and are several only where one would not fit a task.
     """
 
     tokens: int
@@ -49,6 +50,24 @@ class Plan:
     kernel: str = "numba"
     merge: str = "curvature"
     threads: int = 1
+    warmup_cells: int = 1
+
+    @property
+    def run_tokens(self) -> int:
+        return self.tokens * self.epochs
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether rows travel rounded. One replica moves few bytes anyway, so keeps every bit."""
+        return self.partitions > 1
+
+    @property
+    def cell_tokens(self) -> float:
+        return self.tokens / self.cells
+
+    @property
+    def warmup_cell_tokens(self) -> float:
+        return min(self.warmup_tokens, self.tokens) / self.warmup_cells
 
     @property
     def warmup_epochs(self) -> int:
@@ -68,32 +87,31 @@ class Plan:
         return self.slices * self.partitions
 
     @property
-    def blocks_in_cell(self) -> int:
-        return -(-blocks_for(self.tokens) // self.cells)
+    def chunks_in_cell(self) -> int:
+        return -(-chunks_for(self.tokens) // self.cells)
 
     @property
     def warmup_share(self) -> float:
-        """The share of the corpus that the warm-up's cell holds a copy of."""
+        """The share of the corpus that the warm-up's cells hold a copy of."""
         return min(1, self.warmup_tokens / self.tokens)
 
     @property
-    def blocks_in_warmup(self) -> int:
-        return blocks_for(min(self.warmup_tokens, self.tokens))
+    def chunks_in_warmup(self) -> int:
+        """The chunks in each of the warm-up's cells."""
+        return -(-chunks_for(min(self.warmup_tokens, self.tokens)) // self.warmup_cells)
 
     def rate_after(self, tokens: float) -> float:
-        done = min(1, tokens / (self.tokens * self.epochs))
+        done = min(1, tokens / self.run_tokens)
         return self.learning_rate * (1 - done * (1 - LAST_RATE_SHARE))
 
     def schedule(self) -> Iterator[Round]:
         """The warm-up as round 0, if any, then the rounds. Each token trains `epochs` times."""
+        partial, tokens = self.head_share > 0, self.warmup_tokens / self.warmup_cells
+        for part in range(self.warmup_cells if tokens else 0):
+            cells = range(self.cells + part, self.cells + part + 1)
+            rates = self.rate_after(part * tokens), self.rate_after((part + 1) * tokens)
+            yield Round(0, cells, self.warmup_epochs + partial, partial, True, tokens, rates)
         done = float(self.warmup_tokens)
-        if done:
-            partial = self.head_share > 0
-            cell, rates = (
-                range(self.cells, self.cells + 1),
-                (self.learning_rate, self.rate_after(done)),
-            )
-            yield Round(0, cell, self.warmup_epochs + partial, partial, True, done, rates)
         epochs = self.epochs - self.warmup_epochs
         for index in range(self.rounds):
             # Rounds take the slices in turn, and a slice's epochs are spread over its visits.

@@ -1,32 +1,45 @@
-"""A run between two rounds. A checkpoint is this, written down."""
+"""How far a run has come. A checkpoint is this, with the parameters."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from w2v_spark.core.merge.parameters import Parameters
 from w2v_spark.core.plan.schedule import Plan, Round
+from w2v_spark.core.round.train import Report
+from w2v_spark.core.sgd.kernels import Loss
 from w2v_spark.errors import DeadEndError
 
 # Healthy runs stay below a tenth of this; scores saturate long before it.
 LARGEST_NORM = 1000.0
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """A round's loss, and the largest norm among the rows that it moved."""
+
+    loss: Loss
+    largest_norm: float
+
+    @classmethod
+    def of(cls, reports: Iterable[Report], norms: Sequence[float]) -> "Outcome":
+        return cls(sum((report.loss for report in reports), Loss()), float(np.max(norms)))
+
+
 @dataclass(frozen=True, eq=False)
 class State:
-    """`history` has a record of each finished round. A round changes `parameters` in place."""
+    """`history` has a record of each finished round."""
 
     plan: Plan
-    parameters: Parameters
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def remaining(self) -> list[Round]:
         return list(self.plan.schedule())[len(self.history) :]
 
-    def check_stable(self, round_: Round) -> None:
-        matrix = self.parameters.matrix
-        norm = np.sqrt(np.einsum("ij,ij->i", matrix, matrix).max())
+    def after(self, round_: Round, outcome: Outcome, seconds: float) -> "State":
+        """The state one round on. A round that diverged raises `DeadEndError`."""
+        norm = outcome.largest_norm
         if not norm < LARGEST_NORM:
             where = "round 0 (the warm-up)" if round_.is_warmup else f"round {round_.number}"
             what = (
@@ -38,3 +51,12 @@ class State:
                 f"Training diverged in {where}: {what}. Nothing was published. "
                 f"Lower --learning-rate from {self.plan.learning_rate:g}."
             )
+        record = {
+            "round": round_.number,
+            "replicas": len(round_.cells),
+            "tokens": round(round_.tokens),
+            "loss": outcome.loss.mean,
+            "learning_rate": round_.rates[0],
+            "seconds": round(seconds, 3),
+        }
+        return State(self.plan, [*self.history, record])

@@ -1,14 +1,28 @@
-"""One replica's share of a round: its cell's blocks, one at a time, through the kernel."""
+"""One replica's share of a round: take its rows, train on its cell, and return the changes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 
-from w2v_spark.core.plan.dealing import Block
+from w2v_spark.core.arrays import Floats
+from w2v_spark.core.merge.deltas import Delta, SentRows, Total, received
+from w2v_spark.core.merge.parameters import Layout
+from w2v_spark.core.merge.rules import (
+    MEASURING_REPLICAS,
+    Curvature,
+    Mean,
+    Rule,
+    merge_block,
+    second_moment,
+)
+from w2v_spark.core.plan.dealing import Chunk
 from w2v_spark.core.plan.schedule import Plan, Round
+from w2v_spark.core.round.cell import Cell
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.kernels import Loss, load_kernel
+from w2v_spark.core.sgd.objectives import Objective
 from w2v_spark.core.sgd.replica import Replica
 from w2v_spark.core.sgd.tables import Tables
 from w2v_spark.core.sgd.windows import Windows
@@ -19,37 +33,119 @@ BATCH_TOKENS = 1 << 16
 Rates = tuple[float, float]
 
 
-def train_cell(
-    replica: Replica, tables: Tables, plan: Plan, round_: Round, cell: int, blocks: Iterable[Block]
+@dataclass(frozen=True, eq=False)
+class Report:
+    """A replica's loss and, from a few replicas, the second moments of its inputs and outputs."""
+
+    cell: int
+    loss: Loss
+    moments: tuple[Floats, Floats] | None
+
+
+@dataclass(frozen=True, eq=False)
+class RoundJob:
+    """All that the tasks of a round have in common, but for the objective."""
+
+    plan: Plan
+    round: Round
+    layout: Layout
+
+    @property
+    def by_curvature(self) -> bool:
+        return self.plan.merge == "curvature" and len(self.round.cells) > 1
+
+    @property
+    def most_bytes_back(self) -> int:
+        """What one replica returns if it touches every row."""
+        values = self.layout.dim * (1 if self.plan.is_compact else 4)
+        return self.layout.rows * (values + Total.BYTES_A_ROW) + 8 * self.layout.dim**2
+
+    def train(
+        self, objective: Objective, cell: Cell, chunks: Iterable[Chunk], sent: Sequence[SentRows]
+    ) -> tuple[Report, Iterator[tuple[int, Delta]]]:
+        """`sent` has the cell's rows from each block that has some. A delta returns to each."""
+        spans, words = self.layout.split(cell.rows), len(cell.counts)
+        replica = Replica.blank(len(cell.rows), self.layout.dim)
+        for (_, span), rows in zip(spans, sent, strict=True):
+            replica.matrix[span] = received(rows)
+        tables = objective.tables_for(cell.words, cell.counts)
+        loss = train_chunks(replica, tables, self.plan, self.round, cell.number, chunks)
+
+        moments = None
+        is_measuring = self.round.cells.index(cell.number) < MEASURING_REPLICAS
+        if self.by_curvature and is_measuring and loss.predictions:
+            matrix, activity = replica.matrix, replica.activity
+            moments = (
+                second_moment(matrix[:words], activity[:words], tables.form.input_spread),
+                second_moment(matrix[words:], activity[words:]),
+            )
+
+        def deltas() -> Iterator[tuple[int, Delta]]:
+            for (number, span), before in zip(spans, sent, strict=True):
+                rows, activity = cell.rows[span], replica.activity[span]
+                with np.errstate(all="ignore"):
+                    change = replica.matrix[span] - received(before)
+                if not activity.all():
+                    touched = np.flatnonzero(activity)
+                    rows, change, activity = rows[touched], change[touched], activity[touched]
+                first = self.layout.blocks[number].start
+                yield number, Delta.of(rows - first, change, activity, self.plan.is_compact)
+
+        return Report(cell.number, loss, moments), deltas()
+
+    def rules(self, reports: Sequence[Report]) -> tuple[Rule, Rule]:
+        """How to merge the blocks of inputs and those of outputs. `reports` are by cell."""
+        replicas = len(self.round.cells)
+        if not self.by_curvature:
+            return Mean(replicas), Mean(replicas)
+        moments = [report.moments for report in reports if report.moments]
+        return (
+            Curvature.of(replicas, [outputs for _, outputs in moments]),
+            Curvature.of(replicas, [inputs for inputs, _ in moments]),
+        )
+
+    def total(self, number: int, deltas: Iterable[Delta]) -> Total:
+        block = self.layout.blocks[number]
+        return Total.of(deltas, block.stop - block.start, self.layout.dim)
+
+    def merge(self, number: int, rows: Floats, total: Total, rules: tuple[Rule, Rule]) -> float:
+        """Move the rows of a block in place, and return the largest norm among those moved."""
+        is_output = self.layout.blocks[number].start >= self.layout.words
+        return merge_block(rows, total, rules[is_output])
+
+
+def train_chunks(
+    replica: Replica, tables: Tables, plan: Plan, round_: Round, cell: int, chunks: Iterable[Chunk]
 ) -> Loss:
+    """Run the kernel over a cell's chunks, one at a time, at the round's falling rate."""
     kernel = load_kernel(plan.kernel)
 
     def train_batch(batch: Sentences, rates: Rates, random: np.random.Generator) -> Loss:
         windows = Windows.draw(batch, tables, random)
         return kernel(replica, tables, windows, rates, int(random.integers(2**62)))
 
-    count = plan.blocks_in_warmup if round_.is_warmup else plan.blocks_in_cell
+    count = plan.chunks_in_warmup if round_.is_warmup else plan.chunks_in_cell
     loss = Loss()
     with ThreadPoolExecutor(plan.threads) as threads:
         each = threads.map if plan.threads > 1 else map
-        for block in blocks:
+        for chunk in chunks:
             batches = [
-                part for text in _passes(block, round_) for part in text.batches(BATCH_TOKENS)
+                part for text in _passes(chunk, round_) for part in text.batches(BATCH_TOKENS)
             ]
             if not batches:
                 continue
             done = np.cumsum([0, *(len(batch.ids) for batch in batches)])
-            rates = np.interp((block.rank + done / done[-1]) / count, (0, 1), round_.rates)
-            random = np.random.default_rng([plan.seed, round_.number, cell, block.rank])
+            rates = np.interp((chunk.rank + done / done[-1]) / count, (0, 1), round_.rates)
+            random = np.random.default_rng([plan.seed, round_.number, cell, chunk.rank])
             spans = zip(rates[:-1].tolist(), rates[1:].tolist(), strict=True)
             loss = sum(each(train_batch, batches, spans, random.spawn(len(batches))), loss)
     return loss
 
 
-def _passes(block: Block, round_: Round) -> Iterator[Sentences]:
-    whole = block.sentences
+def _passes(chunk: Chunk, round_: Round) -> Iterator[Sentences]:
+    whole = chunk.sentences
     if round_.partial and not round_.is_warmup:
-        yield whole.between(block.head, len(whole))
+        yield whole.between(chunk.head, len(whole))
     yield from [whole] * (round_.passes - round_.partial)
     if round_.partial and round_.is_warmup:
-        yield whole.between(0, block.head)
+        yield whole.between(0, chunk.head)

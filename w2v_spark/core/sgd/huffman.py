@@ -46,23 +46,32 @@ def huffman_tree(counts: Ints) -> Ints:
     return np.array(children, np.int32).reshape(inner, 2)[::-1].copy()
 
 
-def codes_of(tree: Ints) -> Codes:
-    """Every word's path, found for all words at once by climbing from the leaves."""
-    words = len(tree) + 1
-    # An edge is numbered 2 * parent + bit. Leaves index from the end, as `~word` does.
-    edge_above = np.full(2 * words - 1, -1, np.int64)
+def edges_above(tree: Ints) -> Ints:
+    """The edge into each inner node and, from the end as `~word` counts, into each leaf.
+
+    An edge is numbered 2 * parent + bit. The root has -1.
+    """
+    edge_above = np.full(2 * len(tree) + 1, -1, np.int32)
     edge_above[tree.ravel()] = np.arange(tree.size)
-    climbing = np.arange(words)
-    edges = edge_above[~climbing]
+    return edge_above
+
+
+def codes_of(tree: Ints) -> Codes:
+    return codes_from(edges_above(tree), np.arange(len(tree) + 1))
+
+
+def codes_from(edge_above: Ints, words: Ints) -> Codes:
+    """The paths of these words, found for all at once by climbing from the leaves."""
+    climbing, edges = np.arange(len(words)), edge_above[~words]
     levels = []
-    lengths = np.zeros(words, np.int64)
+    lengths = np.zeros(len(words), np.int64)
     while (below_root := edges >= 0).any():
         climbing, edges = climbing[below_root], edges[below_root]
         levels.append((climbing, edges))
         lengths[climbing] += 1
         edges = edge_above[edges // 2]
     offsets = offsets_of(lengths)
-    path = np.empty(offsets[-1], np.int64)
+    path = np.empty(offsets[-1], np.int32)
     for height, (climbers, edges) in enumerate(levels):
         path[offsets[climbers + 1] - 1 - height] = edges
     return Codes((path // 2).astype(np.int32), (path % 2).astype(np.uint8), offsets, len(levels))

@@ -1,11 +1,10 @@
-"""One partition's private copy of the parameters."""
+"""The private copy of some rows that one task trains."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from w2v_spark.core.arrays import Floats
-from w2v_spark.core.merge.deltas import Delta
 
 CACHE_LINE_FLOATS = 16
 
@@ -37,14 +36,6 @@ class Replica:
     @property
     def matrix(self) -> Floats:
         return self.rows[:, : self.dim]
-
-    def delta(self, block: slice, before: Floats) -> Delta:
-        """How the touched rows of a block differ from `before`."""
-        touched = np.flatnonzero(self.activity[block])
-        change = self.matrix[block][touched]
-        change -= before.take(touched, axis=0)
-        rows = touched + block.start
-        return Delta(rows, change, self.activity[rows], np.ones(len(rows), np.int32))
 
 
 def padded(dim: int) -> int:

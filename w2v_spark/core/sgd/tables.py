@@ -1,4 +1,4 @@
-"""What is to be learned: the model's form and its tables, broadcast once a run."""
+"""What a kernel needs beside the rows: the form of a prediction, and tables by word."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,7 +10,7 @@ from w2v_spark.core.sgd.huffman import Codes, codes_of
 from w2v_spark.core.sgd.noise import NoiseTable, noise_probabilities
 
 Architecture = Literal["skipgram", "cbow"]
-Objective = Literal["negative", "hierarchical", "nce", "softmax"]
+ObjectiveName = Literal["negative", "hierarchical", "nce", "softmax"]
 SampleFormula = Literal["paper", "word2vec"]
 
 
@@ -19,7 +19,7 @@ class Prediction:
     """The settings that shape a prediction."""
 
     architecture: Architecture = "skipgram"
-    objective: Objective = "negative"
+    objective: ObjectiveName = "negative"
     window: int = 5
     fixed_window: bool = False
     negative: int = 5
@@ -32,6 +32,11 @@ class Prediction:
     pair_discount: float = 0.0
 
     @property
+    def mean_context(self) -> int:
+        """The mean number of context words at a position, in a long sentence."""
+        return 2 * self.window if self.fixed_window else self.window + 1
+
+    @property
     def input_spread(self) -> float:
         """The share of the inputs' variance that is left in what the outputs meet."""
         if self.architecture == "skipgram":
@@ -42,11 +47,13 @@ class Prediction:
 
 @dataclass(frozen=True, eq=False)
 class Tables:
+    """The tables for the words of one replica. Those its objective lacks are empty."""
+
     form: Prediction
     keep: Floats
-    noise: NoiseTable
-    logit_offsets: Floats
-    codes: Codes = field(repr=False)
+    noise: NoiseTable = field(default_factory=lambda: NoiseTable(np.zeros((1, 2), np.uint32)))
+    logit_offsets: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    codes: Codes = field(default_factory=lambda: codes_of(np.empty((0, 2), np.int32)), repr=False)
 
     @classmethod
     def of(

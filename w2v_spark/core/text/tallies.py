@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from w2v_spark.core.arrays import Hashes, Ints, mix
+from w2v_spark.core.arrays import Bools, Hashes, Ints, mix
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.text.buffers import to_arrow, to_bytes, to_numpy
 
@@ -38,12 +38,16 @@ class Tally:
     def at_least(self, count: int) -> "Tally":
         return self.take(np.flatnonzero(self.counts >= count))
 
-    def top(self, limit: int | None) -> "Tally":
-        """The highest counts, ties by key."""
-        if limit is None or limit >= len(self):
-            return self
-        order = pc.sort_indices(self.to_table(), [("count", "descending"), ("word", "ascending")])
-        return self.take(to_numpy(order)[:limit])
+    def is_top(self, limit: int, among: Bools) -> Bools:
+        """Whether each entry is one of the `limit` highest `among` some, with ties by key."""
+        if limit >= np.count_nonzero(among):
+            return among
+        least = np.partition(self.counts[among], -limit - 1)[-limit - 1]
+        is_top: Bools = among & (self.counts > least)
+        tied = np.flatnonzero(among & (self.counts == least))
+        first = pc.partition_nth_indices(self.take(tied).keys, pivot=limit - int(is_top.sum()))
+        is_top[tied[to_numpy(first)[: limit - is_top.sum()]]] = True
+        return is_top
 
     def summed(self) -> "Tally":
         """One entry for each distinct key."""

@@ -1,4 +1,4 @@
-"""Counting words, in one job. Only those that are kept reach the driver."""
+"""Counting words, in one job. Only those that are kept, and a few more, reach the driver."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -6,31 +6,36 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD
 
 from w2v_spark.core.text.buffers import places_in, strings
 from w2v_spark.core.text.tallies import Tally, running_sums
 from w2v_spark.core.vocabulary import Vocabulary
-from w2v_spark.spark.jvm import exchange
+from w2v_spark.spark.share import share
 from w2v_spark.stages.corpus.tokenize import CountedTokens
+from w2v_spark.stages.corpus.tokens import Tokens
 
 
 @dataclass(frozen=True)
 class WordCounts:
-    """The words kept, and figures on all of them."""
+    """The words kept, the commonest of the others, and figures on all of them."""
 
     vocabulary: Vocabulary
+    rare: Vocabulary
     account: Counter[str]
     highest_count: int
 
 
 def count_words(
-    blocks: "RDD[CountedTokens]", min_count: int, limit: int | None, known: pa.Array | None = None
+    tokens: Tokens,
+    min_count: int,
+    limit: int | None,
+    known: pa.Array | None = None,
+    most_rare: int = 0,
 ) -> WordCounts:
     """The `limit` commonest words seen `min_count` times, and every known word that occurs."""
     known = strings([]) if known is None else known.cast(pa.large_string())
-    buckets = bucket_count(blocks)
-    shared_known = blocks.context.broadcast(known)
+    buckets = tokens.buckets
+    shared_known = share(tokens.spark, known)
 
     def count_partition(
         items: Iterable[CountedTokens],
@@ -61,23 +66,24 @@ def count_words(
 
         (words,) = running_sums(tallies(), max_keys=None)
         total.update(tokens=int(words.counts.sum()), distinct_words=len(words))
-        kept = _choose(words, min_count, limit, shared_known.value)
-        yield kept, total, int(words.counts.max(initial=0))
+        chosen = _choose(words, min_count, limit, shared_known.value, most_rare)
+        yield Tally.concatenate(chosen), total, int(words.counts.max(initial=0))
 
-    counted = exchange(blocks.mapPartitions(count_partition), buckets)
-    kept, accounts, highest = zip(*counted.mapPartitions(select).collect(), strict=True)
-    shared_known.destroy()
-    words = _choose(Tally.concatenate(kept), min_count, limit, known)
-    return WordCounts(Vocabulary.ranked(words.to_table()), sum(accounts, Counter()), max(highest))
-
-
-def bucket_count(blocks: "RDD[CountedTokens]") -> int:
-    """Enough to use every core, and for a bucket to stay small as the corpus grows."""
-    partitions = blocks.getNumPartitions()
-    return max(1, min(partitions, blocks.context.defaultParallelism), partitions // 4)
+    counted = tokens.blocks.then(count_partition).exchange(buckets).then(select).collect()
+    shared_known.release()
+    chosen, accounts, highest = zip(*counted, strict=True)
+    kept, rare = _choose(Tally.concatenate(chosen), min_count, limit, known, most_rare)
+    vocabularies = Vocabulary.ranked(kept.to_table()), Vocabulary.ranked(rare.to_table())
+    return WordCounts(*vocabularies, sum(accounts, Counter()), max(highest))
 
 
-def _choose(words: Tally, min_count: int, limit: int | None, known: pa.Array) -> Tally:
+def _choose(
+    words: Tally, min_count: int, limit: int | None, known: pa.Array, most_rare: int
+) -> tuple[Tally, Tally]:
+    """The words to keep, and the commonest of the others."""
     is_known = places_in(words.keys, known) >= 0
-    others = words.take(np.flatnonzero(~is_known)).at_least(min_count).top(limit)
-    return Tally.concatenate([words.take(np.flatnonzero(is_known)), others])
+    is_kept = ~is_known & (words.counts >= min_count)
+    if limit is not None:
+        is_kept = words.is_top(limit, among=is_kept)
+    is_rare = words.is_top(most_rare, among=~is_kept & ~is_known)
+    return words.take(np.flatnonzero(is_kept | is_known)), words.take(np.flatnonzero(is_rare))

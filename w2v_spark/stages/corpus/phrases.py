@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD
 
 from w2v_spark.core.arrays import Floats, Hashes, Ints
 from w2v_spark.core.text import pairs
 from w2v_spark.core.text.buffers import to_arrow, to_numpy
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tallies import Tally, running_sums
-from w2v_spark.spark.jvm import exchange
-from w2v_spark.stages.corpus.count import bucket_count, count_words
+from w2v_spark.spark.parcels import Parcels
+from w2v_spark.spark.share import share
+from w2v_spark.stages.corpus.count import count_words
 from w2v_spark.stages.corpus.tokenize import CountedTokens
+from w2v_spark.stages.corpus.tokens import Tokens
 
 if TYPE_CHECKING:
     from w2v_spark.settings.text import TextSettings
@@ -23,16 +24,16 @@ _THRESHOLDS = {"npmi": 0.5, "discounted": 100.0}
 
 
 def learn_pass(
-    blocks: "RDD[CountedTokens]", number: int, connectors: pa.Array, settings: "TextSettings"
+    corpus: Tokens, number: int, connectors: pa.Array, settings: "TextSettings"
 ) -> Phrases:
     """One pass, in two jobs: count the words, then the pairs of those frequent enough."""
     min_count, by_npmi = settings.phrase_min_count, settings.phrase_score == "npmi"
     given = settings.phrase_threshold
     threshold = _THRESHOLDS[settings.phrase_score] if given is None else given
-    census = count_words(blocks, min_count, pairs.MAX_WORDS)
-    tokens, buckets = census.account["tokens"], bucket_count(blocks)
-    lexicon = pairs.Lexicon(census.vocabulary.words, connectors)
-    shared = blocks.context.broadcast((lexicon, census.vocabulary.counts))
+    counted = count_words(corpus, min_count, pairs.MAX_WORDS)
+    tokens, buckets = counted.account["tokens"], corpus.buckets
+    lexicon = pairs.Lexicon(counted.vocabulary.words, connectors)
+    shared = share(corpus.spark, (lexicon, counted.vocabulary.counts))
 
     def count_pairs(items: Iterable[CountedTokens]) -> Iterator[tuple[int, int, Tally]]:
         def tallies() -> Iterator[Tally]:
@@ -53,13 +54,13 @@ def learn_pass(
             chosen = scores > threshold
             yield keys[chosen], frequent.counts[chosen], scores[chosen]
 
-    found = exchange(blocks.mapPartitions(count_pairs), buckets).mapPartitions(score).collect()
-    shared.destroy()
+    found = corpus.blocks.then(count_pairs).exchange(buckets).then(score).collect()
+    shared.release()
     nothing = (np.zeros(0, np.uint64), np.zeros(0, np.int64), np.zeros(0))
     keys, counts, scores = map(np.concatenate, zip(nothing, *found, strict=True))
     return Phrases.from_pairs(lexicon, keys, counts, scores, number)
 
 
-def join_phrases(blocks: "RDD[CountedTokens]", phrases: Phrases) -> "RDD[CountedTokens]":
-    # Spark broadcasts a large closure by itself, and drops it with the RDD.
+def join_phrases(blocks: Parcels[CountedTokens], phrases: Phrases) -> Parcels[CountedTokens]:
+    # Spark broadcasts a large closure by itself, and drops it with the job.
     return blocks.map(lambda item: (phrases.apply(item[0]), item[1]))

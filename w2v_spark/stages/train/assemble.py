@@ -2,15 +2,18 @@
 
 import dataclasses
 import platform
+from contextlib import suppress
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 import pyspark
 
 from w2v_spark import __version__
+from w2v_spark.core.arrays import Floats
+from w2v_spark.core.merge.parameters import Parameters
 from w2v_spark.core.round.state import State
-from w2v_spark.errors import DeadEndError
 from w2v_spark.model import Model, Tree
+from w2v_spark.run.blocks import StoredBlocks
 from w2v_spark.run.start import Start
 from w2v_spark.stages.corpus.prepare import Corpus
 
@@ -19,16 +22,19 @@ if TYPE_CHECKING:
 
 
 def assemble_model(
-    state: State, start: Start, corpus: Corpus, settings: "Settings", run: dict[str, Any]
+    state: State,
+    trained: Floats | StoredBlocks,
+    start: Start,
+    corpus: Corpus,
+    settings: "Settings",
+    run: dict[str, Any],
 ) -> Model:
-    if all(record["loss"] is None for record in state.history):
-        raise DeadEndError(
-            "Nothing was trained: subsampling left no two words in a row. "
-            "Raise --sample, or set it to 0."
-        )
-    parameters, vocabulary, tree = state.parameters, start.vocabulary, start.tree
+    vocabulary, tree = start.vocabulary, start.tree
+    if isinstance(trained, StoredBlocks):
+        trained = trained.rows(0, trained.layout.rows)
+    parameters = Parameters(trained, len(vocabulary))
     manifest: dict[str, Any] = {
-        "settings": settings.recorded(),
+        "settings": settings.recorded() | {"epochs": state.plan.epochs},
         "tokenizer": corpus.tokenizer.to_json(),
         "plan": dataclasses.asdict(state.plan),
         "versions": _versions(state.plan.kernel),
@@ -51,6 +57,8 @@ def assemble_model(
 def _versions(kernel: str) -> dict[str, str]:
     versions = {"w2v-spark": __version__, "python": platform.python_version()}
     versions["pyspark"] = pyspark.__version__
-    return versions | {
-        name: metadata.version(name) for name in sorted({"numpy", "pyarrow", kernel})
-    }
+    for name in sorted({"numpy", "pyarrow", kernel}):
+        # A Connect client need not have the executors' Numba.
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

@@ -1,84 +1,108 @@
-"""From tokens to cached cells of word ids, shuffled by their content."""
+"""From tokens to cells of word ids, shuffled by their content."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pyspark import RDD, AccumulatorParam, StorageLevel
 
-from w2v_spark.core.arrays import Ints
-from w2v_spark.core.plan.dealing import Block, Distinct, Placed
-from w2v_spark.core.plan.schedule import Plan, blocks_for
-from w2v_spark.core.text.block import TokenBlock
-from w2v_spark.errors import UserError
-from w2v_spark.spark.jvm import exchange, fill_cache
+from w2v_spark.core.plan.dealing import Chunk, Distinct
+from w2v_spark.core.plan.schedule import Plan, chunks_for
+from w2v_spark.core.round.cell import Cell, renumbered
+from w2v_spark.core.sgd.objectives import Objective
+from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.vocabulary import WordIndex
+from w2v_spark.errors import NothingToLearnError
+from w2v_spark.run.start import Start
+from w2v_spark.spark.cluster import task_slots
+from w2v_spark.spark.parcels import Kept, tasks_for
+from w2v_spark.spark.share import Shared, share
 from w2v_spark.stages.corpus.prepare import Corpus
+from w2v_spark.stages.corpus.tokenize import CountedTokens
+from w2v_spark.storage.work import WorkFolder
+
+if TYPE_CHECKING:
+    from w2v_spark.settings import Settings
 
 # Buckets that one task numbers: tasks have a fixed cost, and buckets bound the memory.
 BUCKETS_IN_TASK = 16
+# The key under which the buckets' fingerprints travel, beside the cells.
+_FINGERPRINTS = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Shards:
-    """Partition `i` of `cells` is the plan's cell `i`. The fingerprint identifies the sentences."""
+class Cells:
+    """Under each cell's number: the `Cell`, then its chunks. A cell with no sentence is absent.
 
-    cells: "RDD[Block]"
+    The fingerprint identifies the sentences.
+    """
+
+    kept: Kept[Cell | Chunk]
+    objective: Shared[Objective]
     fingerprint: str
 
 
-class _ByBucket(AccumulatorParam[dict[int, int]]):
-    """Keyed, so that a retried task counts once."""
+def encode(
+    corpus: Corpus,
+    start: Start,
+    form: Prediction,
+    plan: Plan,
+    settings: "Settings",
+    folder: WorkFolder | None,
+    cleanup: ExitStack,
+) -> Cells:
+    """The cells are kept in the folder, or else in Spark's cache, until `cleanup` ends."""
+    spark, max_sentence_length = corpus.tokens.spark, settings.max_sentence_length
+    index = share(spark, WordIndex.of(corpus.vocabulary.words))
+    ids = share(spark, start.ids.astype(np.int32))
+    counts = start.vocabulary.counts
+    objective = share(spark, Objective.of(form, counts, start.corpus_counts, start.tree))
+    for shared in index, ids, objective:
+        cleanup.callback(shared.release)
+    buckets = chunks_for(plan.tokens)
+    numbering = min(buckets, max(task_slots(spark), buckets // BUCKETS_IN_TASK))
+    assembling = tasks_for(spark, plan.partitions)
 
-    def zero(self, value: dict[int, int]) -> dict[int, int]:
-        return {}
-
-    def addInPlace(self, value1: dict[int, int], value2: dict[int, int]) -> dict[int, int]:
-        value1.update(value2)
-        return value1
-
-
-def encode(corpus: Corpus, model_ids: Ints, plan: Plan, max_sentence_length: int) -> Shards:
-    """`model_ids` has the model's id for each word of the corpus; they differ in an update."""
-    blocks = corpus.blocks
-    context = blocks.context
-    shared_vocabulary = context.broadcast(corpus.vocabulary)
-    shared_ids = context.broadcast(model_ids)
-    fingerprints = context.accumulator(dict[int, int](), _ByBucket())
-    buckets = blocks_for(plan.tokens)
-    tasks = min(buckets, max(context.defaultParallelism, buckets // BUCKETS_IN_TASK))
-
-    def to_buckets(block: TokenBlock) -> Iterator[tuple[int, int, tuple[int, Distinct]]]:
-        ids = shared_vocabulary.value.ids_of(block.words)
-        sentences = block.sentences.translate(ids).cut(max_sentence_length)
+    def to_buckets(counted: CountedTokens) -> Iterator[tuple[int, int, tuple[int, Distinct]]]:
+        block, _ = counted
+        sentences = block.sentences.translate(index.value.ids_of(block.words))
+        sentences = sentences.cut(max_sentence_length)
         # A lone token has no context.
         if len(trainable := np.flatnonzero(sentences.lengths > 1)):
-            for bucket, piece in Distinct.of(sentences.take(trainable)).split(buckets):
-                yield bucket % tasks, bucket // tasks, (bucket, piece)
+            for bucket, piece in Distinct.of(sentences, trainable).split(buckets):
+                yield bucket % numbering, bucket, (bucket, piece)
 
-    def to_cells(
-        pieces: Iterable[tuple[int, Distinct]],
-    ) -> Iterator[tuple[int, int, tuple[int, Placed]]]:
-        for bucket, group in groupby(pieces, itemgetter(0)):
+    def to_cells(pieces: Iterable[tuple[int, Distinct]]) -> Iterator[tuple[int, int, Any]]:
+        for _, group in groupby(pieces, itemgetter(0)):
             distinct = Distinct.union(piece for _, piece in group)
-            fingerprints.add({bucket: distinct.fingerprint()})
+            yield 0, _FINGERPRINTS, (_FINGERPRINTS, 0, distinct.fingerprint())
             for placed in distinct.placed(plan.seed):
                 for cell, rank, piece in placed.deal(plan):
-                    yield cell, rank, (rank, piece)
+                    task = cell % plan.partitions % assembling
+                    yield task, cell << 32 | rank, (cell, rank, piece)
 
-    def to_blocks(pieces: Iterable[tuple[int, Placed]]) -> Iterator[Block]:
-        for rank, group in groupby(pieces, itemgetter(0)):
-            yield Block.assemble(rank, (piece for _, piece in group), plan, shared_ids.value)
+    def assemble(pieces: Iterable[tuple[int, int, Any]]) -> Iterator[tuple[int, Any]]:
+        for cell, of_cell in groupby(pieces, itemgetter(0)):
+            if cell == _FINGERPRINTS:
+                yield cell, sum(fingerprint for _, _, fingerprint in of_cell)
+                continue
+            chunks = (
+                Chunk.assemble(rank, (piece for _, _, piece in group), plan)
+                for rank, group in groupby(of_cell, itemgetter(1))
+            )
+            for part in renumbered(cell, chunks, ids.value, objective.value):
+                yield cell, part
 
-    bucketed = exchange(blocks.flatMap(to_buckets), tasks)
-    dealt = exchange(bucketed.mapPartitions(to_cells), plan.cells + 1)
-    cells = dealt.mapPartitions(to_blocks)
-    fill_cache(cells, StorageLevel.MEMORY_AND_DISK)
-    if not fingerprints.value:
-        raise UserError(
+    bucketed = corpus.tokens.blocks.flat_map(to_buckets).exchange(numbering)
+    kept = bucketed.then(to_cells).exchange(assembling).then(assemble).keep(folder)
+    cleanup.callback(kept.release)
+    if not (fingerprints := kept.fetch(range(_FINGERPRINTS, 0))):
+        raise NothingToLearnError(
             "There is nothing to train on: no row has two words of the vocabulary, and windows "
             "never cross a row's end. Put a sentence or a basket in each row, and check "
             "--tokenizer and --min-count."
         )
-    return Shards(cells, f"{sum(fingerprints.value.values()) % 2**64:016x}")
+    return Cells(kept, objective, f"{fingerprints[0][1] % 2**64:016x}")

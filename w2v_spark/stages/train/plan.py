@@ -2,18 +2,18 @@
 
 import dataclasses
 import logging
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pyspark import SparkContext
-
-from w2v_spark.core.arrays import Ints
-from w2v_spark.core.plan import choices as planning
+from w2v_spark import machine
+from w2v_spark.core.plan.choices import Wishes, choose_learning_rate, choose_plan
+from w2v_spark.core.plan.costs import Forecast, Site, Workload
 from w2v_spark.core.plan.footprint import Footprint, readable
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.sgd.tables import Prediction
 from w2v_spark.errors import UserError
 from w2v_spark.run.start import Start
-from w2v_spark.spark.probe import Workers, physical_memory
+from w2v_spark.spark.probe import Workers
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -22,12 +22,15 @@ log = logging.getLogger(__name__)
 
 # Every prediction of the exact softmax reads and writes the whole output matrix.
 MOST_SOFTMAX_WORDS = 20_000
+# Left to itself, the driver takes the parameters only within this share of its machine's memory.
+DRIVER_SHARE = 0.5
+# The executors take them, and --threads is advised, only to save this share and so many seconds.
+LEAST_SAVING, LEAST_SECONDS_SAVED = 0.2, 10
 
 
 def form_of(settings: "Settings") -> Prediction:
-    return Prediction(
-        **{field.name: getattr(settings, field.name) for field in dataclasses.fields(Prediction)}
-    )
+    names = (field.name for field in dataclasses.fields(Prediction))
+    return Prediction(**{name: getattr(settings, name) for name in names})
 
 
 def check_kernel(kernel: str, workers: Workers) -> None:
@@ -35,80 +38,141 @@ def check_kernel(kernel: str, workers: Workers) -> None:
         raise UserError("The executors cannot import Numba. Install it, or use --kernel numpy.")
 
 
-def _choose_kernel(settings: "Settings", workers: Workers) -> str:
-    if settings.kernel != "auto":
-        return settings.kernel
-    if settings.objective == "softmax":
-        return "numpy"
-    if not workers.have_numba:
-        log.warning("The executors cannot import Numba, so the slower NumPy kernel trains.")
-    return "numba" if workers.have_numba else "numpy"
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """`loaded` is the bytes of the earlier models that the driver holds."""
 
+    settings: "Settings"
+    start: Start
+    work: Workload
+    workers: Workers
+    is_local: bool
+    loaded: int
 
-def make_plan(settings: "Settings", start: Start, workers: Workers) -> Plan:
-    form, tokens = form_of(settings), int(start.corpus_counts.sum())
-    run_tokens = tokens * settings.epochs
-    partitions = settings.partitions or planning.choose_partitions(run_tokens, workers.slots)
-    warmup = settings.warmup_tokens
-    if warmup is None:
-        warmup = (
-            planning.choose_warmup(run_tokens, partitions) if settings.merge == "curvature" else 0
+    @classmethod
+    def of(
+        cls, settings: "Settings", start: Start, workers: Workers, is_local: bool, loaded: int
+    ) -> "Planner":
+        work = Workload(form_of(settings), start.corpus_counts, settings.dim)
+        return cls(settings, start, work, workers, is_local, loaded)
+
+    def plan(self) -> Plan:
+        settings = self.settings
+        rate = choose_learning_rate(self.work, self.start.new_share, settings.is_baskets)
+        draft = Plan(
+            tokens=self.work.tokens,
+            epochs=settings.epochs,
+            partitions=1,
+            rounds=1,
+            warmup_tokens=0,
+            learning_rate=settings.learning_rate or rate,
+            seed=settings.seed,
+            kernel=self._kernel(),
+            merge=settings.merge,
+            threads=settings.threads,
         )
-    if partitions > 1 and warmup >= run_tokens:
-        log.info("The run is no longer than its warm-up (--warmup-tokens), so one replica trains.")
-        partitions = 1
-    warmup = warmup if partitions > 1 else 0
-    epochs_left = settings.epochs - warmup // tokens
-    rate = planning.choose_learning_rate(
-        form, start.corpus_counts, start.new_share, settings.is_baskets
-    )
-    return Plan(
-        tokens=tokens,
-        epochs=settings.epochs,
-        partitions=partitions,
-        rounds=settings.rounds or planning.choose_rounds(tokens, epochs_left, partitions, form),
-        warmup_tokens=warmup,
-        learning_rate=settings.learning_rate or rate,
-        seed=settings.seed,
-        kernel=_choose_kernel(settings, workers),
-        merge=settings.merge,
-        threads=settings.threads,
-    )
-
-
-def announce(
-    plan: Plan, settings: "Settings", counts: Ints, workers: Workers, context: SparkContext
-) -> None:
-    """Log the plan, and refuse it if it cannot fit."""
-    check_kernel(plan.kernel, workers)
-    need = Footprint.of(plan, form_of(settings), counts, settings.dim)
-    warmup = f", after a warm-up of {plan.warmup_tokens:,} tokens" if plan.warmup_tokens else ""
-    for line in (
-        f"Plan: {settings.architecture}, {settings.objective}, {plan.kernel} kernel, "
-        f"{plan.epochs} epochs from a rate of {plan.learning_rate:g}",
-        f"  vocabulary  {len(counts):,} words x {settings.dim}, {readable(need.replica)} a replica",
-        f"  rounds      {plan.rounds} on {plan.partitions} partitions, {plan.merge} merge{warmup}",
-        f"  each round  {readable(need.sent_in_round)} to each executor, "
-        f"about {readable(need.returned_in_round)} of deltas back",
-        f"  memory      beside the JVM's heap, ask for {readable(need.driver)} on the driver "
-        f"and {readable(need.worker)} a task on executors",
-    ):
-        log.info(line)
-
-    if settings.objective == "softmax" and len(counts) > MOST_SOFTMAX_WORDS:
-        raise UserError(
-            f"The exact softmax takes at most {MOST_SOFTMAX_WORDS:,} words, and the vocabulary has "
-            f"{len(counts):,}. Set --max-vocab, or use --objective negative."
-        )
-    is_local = str(context.master).startswith("local")
-    local_workers = min(plan.partitions, workers.slots) if is_local else 0
-    for place, needed, memory in (
-        ("the driver's machine", need.driver + local_workers * need.worker, physical_memory()),
-        ("an executor's machine", need.worker, workers.memory),
-    ):
-        if needed > memory:
-            raise UserError(
-                f"{len(counts):,} words at {settings.dim} dimensions need {readable(needed)} on "
-                f"{place}, which has {readable(memory)}. Lower --dim or --max-vocab, raise "
-                "--min-count, or use --threads so that cores share a replica."
+        wishes = Wishes(settings.partitions, settings.rounds, settings.warmup_tokens)
+        plan = choose_plan(self.work, draft, wishes, self.workers.slots)
+        if plan.partitions < (settings.partitions or 1):
+            log.info(
+                "The run is no longer than its warm-up (--warmup-tokens), so one replica trains."
             )
+        return plan
+
+    def prefers_executors(self, plan: Plan, has_folder: bool) -> bool:
+        """Whether the parameters would crowd the driver, or train much quicker without it."""
+        on_driver = Site(self.workers.slots, True, has_folder)
+        on_executors = Site(self.workers.slots, False, True)
+        if self._needs_of_driver(plan, on_driver) > DRIVER_SHARE * machine.memory():
+            return True
+        seconds = (Forecast.of(plan, self.work, site).total for site in (on_driver, on_executors))
+        return _is_worth_it(*seconds)
+
+    def announce(self, plan: Plan, site: Site) -> None:
+        """Log the plan, and refuse it if it cannot fit."""
+        check_kernel(plan.kernel, self.workers)
+        for line in self._description(plan, site):
+            log.info(line)
+        words, dim = self.work.layout.words, self.work.dim
+        if self.settings.objective == "softmax" and words > MOST_SOFTMAX_WORDS:
+            raise UserError(
+                f"The exact softmax takes at most {MOST_SOFTMAX_WORDS:,} words, and the vocabulary "
+                f"has {words:,}. Set --max-vocab, or use --objective negative."
+            )
+        remedy = "Lower --dim or --max-vocab, raise --min-count, or "
+        if site.on_driver:
+            remedy += "give --parameters executors with a --work-dir that all machines share."
+        else:
+            remedy += "raise --rounds or --partitions, which makes each task's cell smaller."
+        for place, needed, memory in (
+            ("the driver's machine", self._needs_of_driver(plan, site), machine.memory()),
+            ("an executor's machine", self._footprint(plan, site).worker, self.workers.memory),
+        ):
+            if needed > memory:
+                raise UserError(
+                    f"{words:,} words at {dim} dimensions need {readable(needed)} on {place}, "
+                    f"which has {readable(memory)}. {remedy}"
+                )
+
+    def _description(self, plan: Plan, site: Site) -> list[str]:
+        form, layout = self.work.form, self.work.layout
+        need, forecast = self._footprint(plan, site), Forecast.of(plan, self.work, site)
+        warmup = f", after a warm-up of {plan.warmup_tokens:,} tokens" if plan.warmup_tokens else ""
+        rows = self.work.rows_in(plan.cell_tokens)
+        out, back = (rows * layout.dim * size for size in ((2, 1) if plan.is_compact else (4, 4)))
+        parts = zip(
+            ("SGD", "moving rows", "merging", "Spark's jobs"),
+            dataclasses.astuple(forecast),
+            strict=True,
+        )
+        shares = ", ".join(f"{name} {seconds / forecast.total:.0%}" for name, seconds in parts)
+        return [
+            f"Plan: {form.architecture}, {form.objective}, {plan.kernel} kernel, "
+            f"{plan.epochs} epochs from a rate of {plan.learning_rate:g}",
+            f"  vocabulary  {layout.words:,} words x {layout.dim}, {readable(layout.nbytes)} of "
+            f"parameters on the {'driver' if site.on_driver else 'executors'}",
+            f"  rounds      {plan.rounds} on {plan.partitions} partitions, "
+            f"{plan.merge} merge{warmup}",
+            f"  each cell   about {rows / layout.rows:.0%} of the rows: "
+            f"{readable(out)} out, {readable(back)} back",
+            f"  time        roughly {forecast.total:,.0f} s on {site.slots} slots: {shares}",
+            *self._advice_on_threads(plan, site, forecast),
+            f"  memory      beside the JVM's heap, ask for {readable(need.driver)} on the driver "
+            f"and {readable(need.worker)} a task on executors",
+        ]
+
+    def _advice_on_threads(self, plan: Plan, site: Site, forecast: Forecast) -> list[str]:
+        threads = min(self.workers.cores, site.slots, 8)
+        if plan.threads > 1 or threads < 2:
+            return []
+        slots = site.slots // threads
+        draft = dataclasses.replace(plan, threads=threads, warmup_cells=1)
+        threaded = choose_plan(self.work, draft, Wishes(), slots)
+        seconds = Forecast.of(threaded, self.work, dataclasses.replace(site, slots=slots)).total
+        if not _is_worth_it(forecast.total, seconds):
+            return []
+        return [
+            f"  advice      --threads {threads} --partitions {threaded.partitions} would take "
+            f"roughly {seconds:,.0f} s, though such runs do not repeat exactly"
+        ]
+
+    def _footprint(self, plan: Plan, site: Site) -> Footprint:
+        is_tempered = self.start.move_shares is not None
+        return Footprint.of(plan, self.work, site, self.loaded, is_tempered)
+
+    def _needs_of_driver(self, plan: Plan, site: Site) -> int:
+        need = self._footprint(plan, site)
+        return need.driver + self.is_local * min(plan.partitions, site.slots) * need.worker
+
+    def _kernel(self) -> str:
+        if self.settings.kernel != "auto":
+            return self.settings.kernel
+        if self.settings.objective == "softmax":
+            return "numpy"
+        if not self.workers.have_numba:
+            log.warning("The executors cannot import Numba, so the slower NumPy kernel trains.")
+        return "numba" if self.workers.have_numba else "numpy"
+
+
+def _is_worth_it(seconds: float, fewer: float) -> bool:
+    return seconds - fewer > max(LEAST_SAVING * seconds, LEAST_SECONDS_SAVED)

@@ -1,134 +1,72 @@
-"""A round: broadcast the parameters, train the replicas, sum their deltas, merge."""
+"""Training: choosing the parameters' home, and running the rounds in it."""
 
+import logging
 import time
-from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
-from operator import attrgetter
-from typing import NamedTuple
+from collections.abc import Callable
 
-from pyspark import RDD, Broadcast
+from pyspark.sql import SparkSession
 
-from w2v_spark.core.arrays import Floats
-from w2v_spark.core.merge.deltas import Delta, DeltaSum
-from w2v_spark.core.merge.parameters import BLOCK_BYTES, Parameters
-from w2v_spark.core.merge.rules import merge_by_curvature, merge_by_mean
-from w2v_spark.core.plan.dealing import Block
-from w2v_spark.core.plan.footprint import SMALL_MODEL_BYTES
-from w2v_spark.core.plan.schedule import Round
+from w2v_spark.core.plan.costs import Site
+from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.round.state import State
-from w2v_spark.core.round.train import train_cell
-from w2v_spark.core.sgd.kernels import Loss
-from w2v_spark.core.sgd.replica import Replica
-from w2v_spark.core.sgd.tables import Tables
-from w2v_spark.spark.jvm import exchange, only_partitions, read_uncached, size_property
-from w2v_spark.spark.probe import settle_worker
+from w2v_spark.core.round.train import RoundJob
+from w2v_spark.errors import DeadEndError
+from w2v_spark.run.origin import Origin
+from w2v_spark.run.recovery import Recovery
+from w2v_spark.stages.train.encode import Cells
+from w2v_spark.stages.train.on_driver import DriverHome
+from w2v_spark.stages.train.on_executors import ExecutorsHome
+from w2v_spark.stages.train.places import Places
+from w2v_spark.stages.train.plan import Planner
+from w2v_spark.stages.train.replicas import Home
 
-BLOCKS_IN_BROADCAST = 64
-# The most that one job returns to the driver, where Spark's own limit is not lower.
-RESULT_BYTES = 128 << 20
-
-
-class Contribution(NamedTuple):
-    """A delta to row block number `block`. A replica's loss travels with block 0."""
-
-    block: int
-    delta: Delta
-    loss: Loss
+log = logging.getLogger(__name__)
 
 
-def run_round(state: State, round_: Round, cells: "RDD[Block]", task: "Broadcast[Tables]") -> State:
-    started = time.perf_counter()
-    parameters, replicas = state.parameters, len(round_.cells)
-    blocks = [(block, parameters.matrix[block]) for block in parameters.blocks()]
-    chunks = [
-        cells.context.broadcast(blocks[first : first + BLOCKS_IN_BROADCAST])
-        for first in range(0, len(blocks), BLOCKS_IN_BROADCAST)
-    ]
-    try:
-        totals = _sum_by_block(_train_replicas(state, round_, cells, task, chunks), parameters)
-    finally:
-        for chunk in chunks:
-            chunk.destroy()
+def choose_site(planner: Planner, plan: Plan, places: Places) -> Site:
+    wish = planner.settings.parameters
+    on_driver = wish != "executors"
+    # Without an output, the model has to come to the driver in the end.
+    may_move = wish == "auto" and planner.settings.output
+    if may_move and planner.prefers_executors(plan, places.passing is not None):
+        if problem := places.open_work():
+            log.warning("%s. So the parameters stay on the driver; --work-dir frees it.", problem)
+        on_driver = problem is not None
+    return Site(planner.workers.slots, on_driver, not on_driver or places.passing is not None)
 
-    deltas = [total.delta for total in totals]
-    if state.plan.merge == "mean" or replicas == 1:
-        merge_by_mean(parameters, deltas, replicas)
+
+def train_rounds(
+    spark: SparkSession,
+    plan: Plan,
+    site: Site,
+    cells: Cells,
+    origin: Origin,
+    places: Places,
+    recovery: Recovery,
+    watch: Callable[[State], None],
+) -> tuple[State, Home]:
+    """Go on from the checkpoint, or else from the origin, to the end of the plan."""
+    state, resumed = recovery.stored_state(origin.layout, places.work) or (State(plan), None)
+    work = None if site.on_driver else places.work
+    home: Home
+    if work:
+        home = ExecutorsHome(spark, cells, origin, resumed, work)
     else:
-        merge_by_curvature(parameters, deltas, replicas, task.value.form.input_spread)
-    state.check_stable(round_)
-    record = {
-        "round": round_.number,
-        "replicas": replicas,
-        "tokens": round(round_.tokens),
-        "loss": totals[0].loss.mean,
-        "learning_rate": round_.rates[0],
-        "seconds": round(time.perf_counter() - started, 3),
-    }
-    return State(state.plan, parameters, [*state.history, record])
-
-
-def _train_replicas(
-    state: State,
-    round_: Round,
-    cells: "RDD[Block]",
-    task: "Broadcast[Tables]",
-    chunks: "list[Broadcast[list[tuple[slice, Floats]]]]",
-) -> "RDD[tuple[int, Contribution]]":
-    plan, shape = state.plan, state.parameters.matrix.shape
-    # A large model is read twice rather than kept, so that a worker holds one copy of it.
-    is_small = state.parameters.matrix.nbytes <= SMALL_MODEL_BYTES
-
-    def parameters_before() -> Iterator[tuple[slice, Floats]]:
-        return chain.from_iterable(c.value if is_small else read_uncached(c) for c in chunks)
-
-    def train(shard: int, blocks: Iterable[Block]) -> Iterator[tuple[int, Contribution]]:
-        replica = Replica.blank(*shape)
-        for block, before in parameters_before():
-            replica.matrix[block] = before
-        loss = train_cell(replica, task.value, plan, round_, round_.cells[shard], blocks)
-        settle_worker()
-        for number, (block, before) in enumerate(parameters_before()):
-            yield (
-                shard,
-                Contribution(number, replica.delta(block, before), Loss() if number else loss),
-            )
-
-    return only_partitions(cells, round_.cells).mapPartitionsWithIndex(train)
-
-
-def _sum_by_block(
-    trained: "RDD[tuple[int, Contribution]]", parameters: Parameters
-) -> list[Contribution]:
-    """Each block's total, added up in the order of the shards, wherever that happens."""
-    context, replicas = trained.context, trained.getNumPartitions()
-    blocks, dim = parameters.blocks(), parameters.matrix.shape[1]
-
-    def add_up(ordered: Iterable[Contribution]) -> Iterator[Contribution]:
-        for number, group in groupby(ordered, attrgetter("block")):
-            total, loss = DeltaSum(blocks[number], dim), Loss()
-            for contribution in group:
-                total.add(contribution.delta)
-                loss += contribution.loss
-            yield Contribution(number, total.result(), loss)
-
-    limit = size_property(context, "spark.driver.maxResultSize", "1g") or RESULT_BYTES
-    blocks_in_job = max(1, min(RESULT_BYTES, limit * 9 // 10) // BLOCK_BYTES)
-    if replicas * len(blocks) <= blocks_in_job:
-        # So little comes back that a shuffle would cost more than it saves.
-        return list(add_up(sorted(trained.values().collect(), key=attrgetter("block"))))
-
-    tasks_in_job = min(context.defaultParallelism, blocks_in_job, len(blocks))
-    blocks_in_task = min(blocks_in_job // tasks_in_job, -(-len(blocks) // tasks_in_job))
-    tasks = range(-(-len(blocks) // blocks_in_task))
-
-    def address(item: tuple[int, Contribution]) -> tuple[int, int, Contribution]:
-        shard, contribution = item
-        task, place = divmod(contribution.block, blocks_in_task)
-        return task, place * replicas + shard, contribution
-
-    arrived = exchange(trained.map(address), len(tasks))
-    totals = []
-    for first in tasks[::tasks_in_job]:
-        totals += context.runJob(arrived, add_up, list(tasks[first : first + tasks_in_job]))
-    arrived.cleanShuffleDependencies()
-    return totals
+        home = DriverHome(spark, cells, origin, resumed, places.passing)
+    del resumed
+    watch(state)
+    for round_ in state.remaining():
+        started = time.perf_counter()
+        outcome = home.train(RoundJob(plan, round_, origin.layout))
+        state = state.after(round_, outcome, time.perf_counter() - started)
+        watch(state)
+        recovery.checkpoint(state, home.parameters)
+        home.forget_earlier(recovery.needed_folders())
+    if all(record["loss"] is None for record in state.history):
+        raise DeadEndError(
+            "Nothing was trained: subsampling left no two words in a row. "
+            "Raise --sample, or set it to 0."
+        )
+    if origin.move_shares is not None:
+        home.temper(origin.move_shares)
+    return state, home

@@ -10,7 +10,7 @@ from tests.core.sgd.kernels.formulas import WORDS
 from w2v_spark.core.arrays import mix
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.kernels import compiled, load_kernel
-from w2v_spark.core.sgd.kernels.objectives import NOISE_PERIOD
+from w2v_spark.core.sgd.kernels.outputs import NOISE_PERIOD
 from w2v_spark.core.sgd.replica import Replica
 from w2v_spark.core.sgd.windows import Windows
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
-from w2v_spark.core.sgd.kernels import Loss, objectives, simd, step
-from w2v_spark.core.sgd.kernels.objectives import (
+from w2v_spark.core.sgd.kernels import Loss, simd, step
+from w2v_spark.core.sgd.kernels import outputs as choosing
+from w2v_spark.core.sgd.kernels.outputs import (
     Chosen,
     cached_njit,
     choose_by_noise,
@@ -157,6 +158,6 @@ def _compile(dim: int, tile: int, cbow: bool, several_tiles: bool) -> Any:
 
     # Numba's cache goes by name, and sees changes to this file alone. A name for each shape also
     # keeps two jobs that compile at once from mixing up their entries.
-    parts = zlib.crc32("".join(map(inspect.getsource, (simd, step, objectives))).encode())
+    parts = zlib.crc32("".join(map(inspect.getsource, (simd, step, choosing))).encode())
     loop.__qualname__ = f"loop_{dim}_{tile}_{cbow:d}{reads_copies:d}_{parts:x}"
     return cached_njit(loop)

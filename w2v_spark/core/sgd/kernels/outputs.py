@@ -1,6 +1,7 @@
-"""The objectives of the compiled kernel: each only chooses output rows and their signs."""
+"""How the compiled kernel chooses a position's output rows and their signs, by objective."""
 
-from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,17 @@ NOISE_PERIOD = 32
 
 
 def cached_njit(function: Any) -> Any:
-    compiled = njit(nogil=True, error_model="numpy")(function)
-    with suppress(RuntimeError):  # There is no cache in a zip or on a read-only disk.
-        compiled.enable_caching()
-    return compiled
+    """The compiled function, kept on the disk where Numba's folder for it can be written."""
+    compile_ = njit(nogil=True, error_model="numpy")
+    try:
+        cached = compile_(function)
+        cached.enable_caching()
+        # For code in a zip, Numba chooses a folder under HOME without trying it.
+        Path(cached.stats.cache_path).mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=cached.stats.cache_path).close()
+    except (RuntimeError, OSError):
+        return compile_(function)
+    return cached
 
 
 class Chosen(NamedTuple):

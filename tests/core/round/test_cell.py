@@ -1,0 +1,73 @@
+"""A cell's own ids and tables mean what the whole vocabulary's do."""
+
+import numpy as np
+import pytest
+
+from w2v_spark.core.plan.dealing import Chunk
+from w2v_spark.core.round.cell import renumbered
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.sgd.huffman import codes_of, huffman_tree
+from w2v_spark.core.sgd.noise import noise_probabilities
+from w2v_spark.core.sgd.objectives import Objective
+from w2v_spark.core.sgd.tables import Prediction
+
+COUNTS = 2000 // np.arange(1, 301)
+TOKENS = np.random.default_rng(0).permutation(np.repeat(np.arange(300), COUNTS))
+TREE = huffman_tree(COUNTS)
+
+
+def objective_of(name):
+    return Objective.of(Prediction(objective=name, sample=0.01), COUNTS, COUNTS, TREE)
+
+
+def cell_of(tokens, objective, model_ids=None):
+    chunks = [
+        Chunk(n, Sentences.from_lists([p]), 0) for n, p in enumerate(np.array_split(tokens, 2))
+    ]
+    model_ids = np.arange(300) if model_ids is None else model_ids
+    cell, *chunks = renumbered(0, chunks, model_ids, objective)
+    return cell, np.concatenate([chunk.sentences.ids for chunk in chunks])
+
+
+def test_a_cell_has_the_rows_of_its_words_and_no_others():
+    # As in an update: the model's ids are in another order, and it lacks one word.
+    model_ids = np.append(-1, np.arange(299)[::-1])
+    cell, ids = cell_of(TOKENS[:100], objective_of("negative"), model_ids)
+    expected = model_ids[TOKENS[:100]][TOKENS[:100] > 0]
+    assert cell.words[ids].tolist() == expected.tolist()
+    assert cell.rows.tolist() == [*np.unique(expected), *(300 + np.unique(expected))]
+    assert cell.counts.tolist() == np.bincount(ids).tolist()
+
+
+def test_a_cell_has_the_nodes_on_its_words_paths():
+    objective, codes = objective_of("hierarchical"), codes_of(TREE)
+    cell, _ = cell_of(TOKENS[:40], objective)
+    own, nodes = objective.tables_for(cell.words, cell.counts).codes, cell.rows[len(cell.words) :]
+    path = np.concatenate([np.arange(*codes.offsets[word : word + 2]) for word in cell.words])
+    assert (nodes[own.nodes] - 300).tolist() == codes.nodes[path].tolist()
+    assert own.bits.tolist() == codes.bits[path].tolist()
+    assert len(nodes) == len(set(codes.nodes[path])) < 299
+
+
+def test_the_noise_of_all_cells_adds_up_to_the_corpuss():
+    objective, drawn = objective_of("negative"), np.zeros(300)
+    random = np.random.default_rng(1)
+    for tokens in np.array_split(TOKENS, 50):
+        cell, _ = cell_of(tokens, objective)
+        noise = objective.tables_for(cell.words, cell.counts).noise
+        drawn += np.bincount(
+            cell.words[noise.draw(random.integers(0, 2**64, 20_000, "u8"))], None, 300
+        )
+    np.testing.assert_allclose(drawn / drawn.sum(), noise_probabilities(COUNTS, 0.75), rtol=0.15)
+
+
+def test_nce_takes_off_the_noise_of_all_cells():
+    objective = objective_of("nce")
+    cell, _ = cell_of(TOKENS[:40], objective)
+    offsets = objective.tables_for(cell.words, cell.counts).logit_offsets
+    assert np.exp(offsets) == pytest.approx(5 * noise_probabilities(COUNTS, 0.75)[cell.words], 1e-5)
+
+
+def test_the_exact_softmax_gives_every_cell_every_row():
+    cell, ids = cell_of(TOKENS[:10], objective_of("softmax"))
+    assert (cell.rows.tolist(), ids.tolist()) == (list(range(600)), TOKENS[:10].tolist())

@@ -1,0 +1,161 @@
+"""Wherever the parameters live and however their rows travel, the vectors are the same."""
+
+import logging
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from pyspark import TaskContext
+
+import w2v_spark
+from tests.planted import topic_sentences
+from w2v_spark import GateError, Settings, UserError, pipeline
+from w2v_spark.core.plan import choices
+from w2v_spark.stages.train import on_driver, places, plan
+
+pytestmark = pytest.mark.spark
+
+# At 300 dimensions, these 2,000 words make six blocks.
+SETTINGS = {"dim": 300, "sample": 0, "epochs": 1, "min_count": 1, "warmup_tokens": 900}
+SETTINGS |= {"partitions": 3, "rounds": 2}
+
+
+class Killed(Exception):
+    pass
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    path = tmp_path_factory.mktemp("homes") / "corpus.txt"
+    path.write_text("\n".join(topic_sentences(1500, topics=200)))
+    return path
+
+
+@pytest.fixture(scope="module")
+def expected(spark, corpus):
+    return train(spark, corpus, output=corpus.with_name("model"))
+
+
+@pytest.fixture
+def as_on_a_cluster(monkeypatch):
+    """No folder is shared, so everything goes through Spark."""
+    monkeypatch.setattr(places, "local_folder", lambda _: nullcontext())
+
+
+def train(spark, corpus, stop_in=None, **settings):
+    def watch(state):
+        if state.history and state.history[-1]["round"] == stop_in:
+            raise Killed
+
+    return pipeline.run(spark.read.text(str(corpus)), Settings(**SETTINGS | settings), watch)
+
+
+def assert_same(model, other):
+    assert model.words == other.words
+    np.testing.assert_array_equal(model.vectors, other.vectors)
+    outputs = [each.tree.vectors if each.tree else each.output_vectors for each in (model, other)]
+    np.testing.assert_array_equal(*outputs)
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_the_executors_publish_the_drivers_vectors_and_clean_up(spark, corpus, expected, tmp_path):
+    model = train(spark, corpus, parameters="executors", output=tmp_path / "model")
+    assert_same(model, expected)
+    assert_same(w2v_spark.load(tmp_path / "model"), expected)
+    assert names(tmp_path) == ["model"]
+
+
+@pytest.mark.parametrize("result_bytes", [1 << 30, 2_200_000], ids=["direct", "in several jobs"])
+def test_rows_through_spark_give_the_same_and_leave_nothing_cached(
+    spark, corpus, expected, as_on_a_cluster, monkeypatch, result_bytes
+):
+    cached = spark.sparkContext._jsc.getPersistentRDDs
+    before = set(cached())
+    monkeypatch.setattr(on_driver, "RESULT_BYTES", result_bytes)
+    assert_same(train(spark, corpus), expected)
+    assert set(cached()) <= before
+
+
+@pytest.mark.parametrize("parameters", ["driver", "executors"])
+def test_connect_gives_the_same_vectors_without_a_cache(
+    expected, connect, corpus, tmp_path, monkeypatch, parameters
+):
+    def refuse(*_):
+        connect.sql("a server that does not cache").collect()
+
+    monkeypatch.setattr(type(connect.range(1)), "persist", refuse)
+    assert_same(train(connect, corpus, parameters=parameters, output=tmp_path / "m"), expected)
+
+
+def test_an_update_on_a_tree_is_the_same_in_both_homes(spark, corpus, tmp_path):
+    (tmp_path / "day.txt").write_text("\n".join(topic_sentences(600, topics=230, seed=1)))
+    train(spark, corpus, objective="hierarchical", partitions=1, rounds=1, output=tmp_path / "old")
+    update = {"init_from": tmp_path / "old", "rounds": 1, "warmup_tokens": 0}
+    models = [
+        train(spark, tmp_path / "day.txt", parameters=home, **update)
+        for home in ("driver", "executors")
+    ]
+    assert len(models[0]) > 2000
+    assert_same(*models)
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [("executors", "executors"), ("executors", "driver"), ("driver", "executors")],
+)
+def test_a_run_resumes_in_either_home(spark, corpus, expected, tmp_path, caplog, first, then):
+    run = {"output": tmp_path / "model", "resume": True, "checkpoint_seconds": 0}
+    with pytest.raises(Killed):
+        train(spark, corpus, stop_in=2, parameters=first, **run)
+    assert len(list(tmp_path.glob("model.work/*"))) == (first == "executors")
+    with caplog.at_level(logging.INFO):
+        assert_same(train(spark, corpus, parameters=then, **run), expected)
+    assert "Resuming after round 1" in caplog.text
+    assert names(tmp_path) == ["model"]
+
+
+def test_a_missed_gate_leaves_only_the_users_own_in_the_work_folder(spark, corpus, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/notes.txt").write_text("mine")
+    (tmp_path / "pairs").write_text("t0w1 t0w2 0\nt1w1 t1w2 1\nt0w1 t1w1 9\n")
+    where = {"parameters": "executors", "work_dir": tmp_path / "work", "output": tmp_path / "model"}
+    with pytest.raises(GateError):
+        train(spark, corpus, rounds=1, min_scores={tmp_path / "pairs": 0.99}, **where)
+    assert (names(tmp_path), names(tmp_path / "work")) == (["pairs", "work"], ["notes.txt"])
+
+
+def test_a_work_folder_that_cannot_be_written_is_refused_before_reading(spark, corpus, caplog):
+    with caplog.at_level(logging.INFO), pytest.raises(UserError, match=r"will not do.*--work-dir"):
+        train(spark, corpus, work_dir=corpus / "below a file")
+    assert "Read " not in caplog.text
+
+
+def test_a_model_that_crowds_the_driver_moves_out_in_cells_that_fit(
+    spark, corpus, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(plan, "DRIVER_SHARE", 0)
+    monkeypatch.setattr(choices, "MOST_REPLICA_BYTES", 1500 << 10)
+    with caplog.at_level(logging.INFO):
+        model = train(spark, corpus, output=tmp_path / "m", rounds=None, partitions=6)
+    assert "parameters on the executors" in caplog.text
+    assert [each["round"] for each in model.manifest["rounds"]][:3] == [0, 0, 1]
+    assert sum(each["tokens"] for each in model.manifest["rounds"]) == pytest.approx(12_000, abs=9)
+
+
+def test_a_task_that_fails_after_training_and_is_retried_changes_nothing(
+    spark, corpus, expected, monkeypatch, tmp_path
+):
+    def fail_once(items):
+        yield from [next(items), next(items)]
+        if TaskContext.get().attemptNumber() == 0:
+            (tmp_path / "failed").touch()
+            raise OSError("the disk went away")
+        yield from items
+
+    real = on_driver.train_replicas
+    monkeypatch.setattr(on_driver, "train_replicas", lambda *given: real(*given).then(fail_once))
+    assert_same(train(spark, corpus), expected)
+    assert (tmp_path / "failed").exists()

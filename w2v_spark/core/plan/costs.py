@@ -1,0 +1,129 @@
+"""The seconds and the bytes that a plan implies. The constants are fixed, so that plans repeat.
+
+They were measured on one core of an AMD EPYC with AVX2; docs/scaling.md lists them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.merge.parameters import Layout
+from w2v_spark.core.plan.schedule import Plan
+from w2v_spark.core.sgd.objectives import OBJECTIVES, Objective
+from w2v_spark.core.sgd.tables import Prediction, keep_probabilities
+
+# Seconds of one core: for a token that subsampling keeps, and for one number of one logistic term.
+TOKEN, TERM = 150e-9, 0.15e-9
+NUMPY_SLOWDOWN = 6
+# For one number of a row: to reach a replica and return, to be merged, and to be read and
+# written where the blocks are stored.
+MOVE, MERGE, STORE = 6e-9, 6e-9, 3e-9
+# For a byte through the JVM, which has no folder to pass it by.
+THROUGH_SPARK = 7e-9
+# The fixed cost of a job, and of a replica within it.
+JOB, REPLICA = 0.25, 0.01
+# The cores that a cluster's driver is taken to have.
+DRIVER_CORES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """What is to be trained. `counts` has the corpus's count of each word of the model."""
+
+    form: Prediction
+    counts: Ints
+    dim: int
+
+    @property
+    def objective(self) -> type[Objective]:
+        return OBJECTIVES[self.form.objective]
+
+    @cached_property
+    def tokens(self) -> int:
+        return int(self.counts.sum())
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(len(self.counts), self.objective.outputs_for(len(self.counts)), self.dim)
+
+    def rows_in(self, tokens: float) -> int:
+        """The rows that a cell of so many tokens trains, taking occurrences to be Poisson."""
+        counts, words = self._histogram
+        visits = counts * min(1, tokens / self.tokens)
+        shares = -np.expm1(-visits) if tokens < self.tokens else counts > 0
+        return int(words @ self.objective.rows_touched(np.asarray(shares, float)))
+
+    def sgd_seconds(self, tokens: float, kernel: str) -> float:
+        """One core's time for so many tokens, counted before subsampling."""
+        return tokens * self._token_seconds * (NUMPY_SLOWDOWN if kernel == "numpy" else 1)
+
+    @cached_property
+    def kept(self) -> Floats:
+        """How often each word that occurs is left by subsampling, in an epoch."""
+        counts = self.counts[self.counts > 0]
+        return counts * keep_probabilities(counts, self.form.sample, self.form.sample_formula)
+
+    @cached_property
+    def _token_seconds(self) -> float:
+        inputs = self.form.mean_context if self.form.architecture == "skipgram" else 2
+        terms = inputs * self.objective.terms(self.form, self.kept)
+        return float(self.kept.sum() / self.tokens * (TOKEN + TERM * terms * self.dim))
+
+    @cached_property
+    def _histogram(self) -> tuple[Ints, Ints]:
+        return np.unique(self.counts, return_counts=True)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a plan runs: on `slots` task slots, with the parameters on the driver or not."""
+
+    slots: int
+    on_driver: bool
+    has_folder: bool
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The seconds of all rounds, by what they go on."""
+
+    sgd: float
+    moving: float
+    merging: float
+    fixed: float
+
+    @classmethod
+    def of(cls, plan: Plan, work: Workload, site: Site) -> "Forecast":
+        seconds = np.zeros(4)
+        for count, replicas, cell_tokens, trained in (
+            (plan.rounds, plan.partitions, plan.cell_tokens, plan.run_tokens - plan.warmup_tokens),
+            (plan.warmup_cells, 1, plan.warmup_cell_tokens, plan.warmup_tokens),
+        ):
+            if trained:
+                waves = -(-replicas // site.slots)
+                sgd = work.sgd_seconds(trained * waves / replicas, plan.kernel) / plan.threads
+                seconds += sgd, *(count * _round_overhead(work, site, replicas, cell_tokens))
+        return cls(*seconds.tolist())
+
+    @property
+    def total(self) -> float:
+        return self.sgd + self.moving + self.merging + self.fixed
+
+
+def _round_overhead(work: Workload, site: Site, replicas: int, cell_tokens: float) -> Floats:
+    """The seconds that one round spends moving rows, merging them, and on fixed costs."""
+    waves, model = -(-replicas // site.slots), work.layout.rows * work.dim
+    numbers = work.rows_in(cell_tokens) * work.dim
+    merged = work.rows_in(replicas * cell_tokens) * work.dim
+    moving, merging = waves * numbers * MOVE, merged * MERGE
+    mergers = min(site.slots, DRIVER_CORES if site.on_driver else len(work.layout.blocks))
+    if not site.on_driver:
+        moving, jobs = moving + model * STORE / mergers, 4
+    elif site.has_folder:
+        moving, jobs = moving + model * STORE / 2 / mergers, 1
+    else:
+        # Two bytes a number go out and one is shuffled. The totals return in four.
+        moving, jobs = moving + (2 * model + waves * numbers + 4 * merged) * THROUGH_SPARK, 3
+    return np.array([moving, merging / mergers, jobs * JOB + waves * REPLICA])

@@ -1,0 +1,64 @@
+"""A cell: the sentences that one replica trains on in one round, under ids of its own."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile
+
+import numpy as np
+
+from w2v_spark.core.arrays import Ints
+from w2v_spark.core.plan.dealing import Chunk
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.sgd.objectives import Objective
+
+# A larger cell waits on the disk while its words are counted.
+_SPOOLED_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """The model's `rows` that cell `number` trains, ascending, and how often it has each word.
+
+    The first rows are the inputs, so a word's id in the cell is the place of its input row.
+    """
+
+    number: int
+    rows: Ints
+    counts: Ints
+
+    @property
+    def words(self) -> Ints:
+        return self.rows[: len(self.counts)]
+
+
+def renumbered(
+    number: int, chunks: Iterable[Chunk], model_ids: Ints, objective: Objective
+) -> Iterator[Cell | Chunk]:
+    """The cell, then its chunks under its own ids. `model_ids` is as in `Start.ids`."""
+    words = len(objective.keep)
+    counts = np.zeros(len(model_ids), np.int64)
+    with SpooledTemporaryFile(_SPOOLED_BYTES) as spool:
+        waiting = 0
+        for chunk in chunks:
+            counts += np.bincount(chunk.sentences.ids, minlength=len(counts))
+            pickle.dump(chunk, spool, pickle.HIGHEST_PROTOCOL)
+            waiting += 1
+        seen = np.flatnonzero((counts > 0) & (model_ids >= 0))
+        if not len(seen):
+            return
+        inputs, outputs = objective.rows_for(np.sort(model_ids[seen]))
+        own_ids = np.full(len(model_ids), -1, np.int32)
+        own_ids[seen] = np.searchsorted(inputs, model_ids[seen])
+        own_counts = np.zeros(len(inputs), np.int64)
+        own_counts[own_ids[seen]] = counts[seen]
+        yield Cell(number, np.append(inputs, outputs + words).astype(np.int32), own_counts)
+
+        spool.seek(0)
+        for _ in range(waiting):
+            chunk = pickle.load(spool)
+            if len(seen) == np.count_nonzero(counts):
+                sentences = Sentences(own_ids.take(chunk.sentences.ids), chunk.sentences.offsets)
+            else:
+                sentences = chunk.sentences.translate(own_ids)
+            yield Chunk(chunk.rank, sentences, chunk.head)

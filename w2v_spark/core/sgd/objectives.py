@@ -1,0 +1,190 @@
+"""The objectives. Each says which output rows it has and trains, and what tables it needs."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.sgd.huffman import codes_from, edges_above
+from w2v_spark.core.sgd.noise import NoiseTable, noise_probabilities
+from w2v_spark.core.sgd.tables import Prediction, Tables, keep_probabilities
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """What is to be learned, with its tables for the whole vocabulary. It is broadcast once.
+
+    A replica holds only the rows of its cell's `words`, and numbers them from 0 in their order.
+    """
+
+    RATES: ClassVar[dict[str, float]] = {"skipgram": 0.05, "cbow": 0.05}
+
+    form: Prediction
+    keep: Floats
+
+    @staticmethod
+    def of(form: Prediction, counts: Ints, corpus_counts: Ints, tree: Ints | None) -> "Objective":
+        """In an update, `counts` include the history and `corpus_counts` do not."""
+        keep = keep_probabilities(counts, form.sample, form.sample_formula)
+        return OBJECTIVES[form.objective]._with_tables(form, keep, corpus_counts, tree)
+
+    @property
+    def outputs(self) -> int:
+        """The number of output rows in the model."""
+        return self.outputs_for(len(self.keep))
+
+    def rows_for(self, present: Ints) -> tuple[Ints, Ints]:
+        """The input rows and the output rows that a cell with these words trains."""
+        return present, present
+
+    def tables_for(self, words: Ints, counts: Ints) -> Tables:
+        """The kernels' tables for a cell that has each of its words `counts` times."""
+        return Tables(self.form, self.keep[words])
+
+    @staticmethod
+    def outputs_for(words: int) -> int:
+        return words
+
+    @staticmethod
+    def rows_touched(chances: Floats) -> Floats:
+        """The rows that a cell trains for each word, given the chance that the word is in it."""
+        return 2 * chances
+
+    @staticmethod
+    def draws(form: Prediction) -> int:
+        """How many words one prediction picks, each of which may be any of the vocabulary's."""
+        return 1
+
+    @classmethod
+    def terms(cls, form: Prediction, counts: Floats) -> float:
+        """The mean number of output rows in one prediction."""
+        return cls.draws(form)
+
+    @classmethod
+    def _with_tables(
+        cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
+    ) -> "Objective":
+        return cls(form, keep)
+
+
+@dataclass(frozen=True, eq=False)
+class NegativeSampling(Objective):
+    """Each occurrence of a word in a cell adds its `noise_weight` to the cell's noise.
+
+    Over all cells that comes to the word's count to the power of the exponent.
+    """
+
+    RATES: ClassVar[dict[str, float]] = {"skipgram": 0.05, "cbow": 0.08}
+
+    noise_weight: Floats
+
+    def tables_for(self, words: Ints, counts: Ints) -> Tables:
+        weights = counts * self.noise_weight[words].astype(np.float64)
+        return Tables(self.form, self.keep[words], NoiseTable.of(weights / weights.sum()))
+
+    @staticmethod
+    def draws(form: Prediction) -> int:
+        return form.negative + 1
+
+    @classmethod
+    def _with_tables(
+        cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
+    ) -> "Objective":
+        weights = noise_probabilities(counts, form.noise_exponent) / counts.clip(1)
+        return cls(form, keep, weights.clip(1e-37).astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseContrastive(NegativeSampling):
+    """The offsets follow the noise of all cells together, as the true words are all cells' too.
+
+    A cell's own noise would overrate a rare word, which only the cells that have it ever draw.
+    """
+
+    RATES: ClassVar[dict[str, float]] = Objective.RATES
+
+    logit_offsets: Floats
+
+    def tables_for(self, words: Ints, counts: Ints) -> Tables:
+        tables = super().tables_for(words, counts)
+        return dataclasses.replace(tables, logit_offsets=self.logit_offsets[words])
+
+    @classmethod
+    def _with_tables(
+        cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
+    ) -> "Objective":
+        noise = noise_probabilities(counts, form.noise_exponent).clip(1e-30)
+        weights, offsets = (noise / counts.clip(1)).clip(1e-37), np.log(form.negative * noise)
+        return cls(form, keep, weights.astype(np.float32), offsets.astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class HierarchicalSoftmax(Objective):
+    """The outputs are the inner nodes of a Huffman tree, and a cell trains those on its paths."""
+
+    RATES: ClassVar[dict[str, float]] = {"skipgram": 0.025, "cbow": 0.05}
+
+    edges_above: Ints
+
+    @staticmethod
+    def outputs_for(words: int) -> int:
+        return words - 1
+
+    @staticmethod
+    def rows_touched(chances: Floats) -> Floats:
+        """A node is trained for any word below it. Half have two, a quarter four, and so on."""
+        below = 2 ** np.arange(1, 8)
+        return np.asarray(chances + (1 - (1 - chances[:, None]) ** below) @ (1 / below))
+
+    def rows_for(self, present: Ints) -> tuple[Ints, Ints]:
+        return present, np.flatnonzero(self._is_on(codes_from(self.edges_above, present).nodes))
+
+    def tables_for(self, words: Ints, counts: Ints) -> Tables:
+        codes = codes_from(self.edges_above, words)
+        places = np.cumsum(self._is_on(codes.nodes), dtype=np.int32) - np.int32(1)
+        codes = dataclasses.replace(codes, nodes=places.take(codes.nodes))
+        return Tables(self.form, self.keep[words], codes=codes)
+
+    @classmethod
+    def terms(cls, form: Prediction, counts: Floats) -> float:
+        """About the entropy of the words."""
+        shares = counts[counts > 0] / counts.sum()
+        return max(1.0, float(-shares @ np.log2(shares)))
+
+    def _is_on(self, nodes: Ints) -> Ints:
+        marks = np.zeros(self.outputs, np.int8)
+        marks[nodes] = 1
+        return marks
+
+    @classmethod
+    def _with_tables(
+        cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
+    ) -> "Objective":
+        assert tree is not None
+        return cls(form, keep, edges_above(tree))
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Objective):
+    """Every prediction reads and writes every output row, so a cell holds the whole model."""
+
+    def rows_for(self, present: Ints) -> tuple[Ints, Ints]:
+        return np.arange(self.outputs), np.arange(self.outputs)
+
+    @staticmethod
+    def rows_touched(chances: Floats) -> Floats:
+        return np.full(len(chances), 2.0)
+
+    @classmethod
+    def terms(cls, form: Prediction, counts: Floats) -> float:
+        return len(counts)
+
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "negative": NegativeSampling,
+    "hierarchical": HierarchicalSoftmax,
+    "nce": NoiseContrastive,
+    "softmax": Softmax,
+}

@@ -1,0 +1,39 @@
+"""The tokenized corpus, kept for the jobs that count and encode it."""
+
+from dataclasses import dataclass
+from operator import itemgetter
+
+from pyspark.sql import SparkSession
+
+from w2v_spark.spark.cluster import task_slots
+from w2v_spark.spark.parcels import Kept, Parcels, partition_number
+from w2v_spark.stages.corpus.tokenize import CountedTokens
+from w2v_spark.storage.work import WorkFolder
+
+# A counting task holds the distinct words of its bucket, so a large input gets more buckets.
+_BYTES_FOR_A_BUCKET = 512 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens:
+    """`buckets` tasks share the counting."""
+
+    spark: SparkSession
+    kept: Kept[CountedTokens]
+    buckets: int
+
+    @classmethod
+    def keep(cls, blocks: Parcels[CountedTokens], folder: WorkFolder | None) -> "Tokens":
+        spark = blocks.frame.sparkSession
+        keyed = blocks.then(
+            lambda items: ((partition_number() << 32 | at, item) for at, item in enumerate(items))
+        )
+        kept = keyed.keep(folder)
+        return cls(spark, kept, max(task_slots(spark), kept.nbytes() // _BYTES_FOR_A_BUCKET))
+
+    @property
+    def blocks(self) -> Parcels[CountedTokens]:
+        return self.kept.select().map(itemgetter(1))
+
+    def release(self) -> None:
+        self.kept.release()

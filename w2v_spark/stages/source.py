@@ -1,0 +1,47 @@
+"""What a run trains on: text, or baskets."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from pyspark.sql import DataFrame
+
+from w2v_spark.model import Model
+from w2v_spark.stages.baskets.prepare import prepare_baskets
+from w2v_spark.stages.read.source import filter_rows, text_column
+
+if TYPE_CHECKING:
+    from w2v_spark.settings import Settings
+
+
+class Source(Protocol):
+    @property
+    def frame(self) -> DataFrame:
+        """One column, of strings or of token arrays."""
+
+    @property
+    def settings(self) -> "Settings":
+        """The run's settings, with any that this source chooses from its data."""
+
+    def finish(self, model: Model) -> Model:
+        """The model with what only this source knows of it."""
+
+    def release(self) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    frame: DataFrame
+    settings: "Settings"
+
+    def finish(self, model: Model) -> Model:
+        return model
+
+    def release(self) -> None:
+        """Nothing is cached."""
+
+
+def open_source(frame: DataFrame, settings: "Settings", base: Model | None) -> Source:
+    frame = filter_rows(frame, settings)
+    if settings.is_baskets:
+        return prepare_baskets(frame, settings, base)
+    return Text(frame.select(text_column(frame, settings.text_column)), settings)
