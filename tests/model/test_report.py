@@ -1,15 +1,16 @@
-import html
 import json
 import re
-import shutil
-import subprocess
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
+from tests.model.browser import chromium
 from tests.model.samples import random_model, shop_model
+from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.model.report import render_report
 from w2v_spark.model.report.projection import project
+from w2v_spark.model.report.scores import score_tables
 from w2v_spark.model.search import unit_rows
 
 MARKUP = [
@@ -19,89 +20,156 @@ MARKUP = [
     "<!--",
     "{{7*7}}%{x}",
 ]
-WORDS = [*MARKUP, "tiếng_việt", "汉字", *(f"w{number}" for number in range(60))]
-
-# Uses the page as a person would, and leaves what it saw in the title.
-VISIT = """<script>
-const pause = () => new Promise((done) => setTimeout(done, 100));
-const texts = (query) => [...document.querySelectorAll(query)].map((node) => node.textContent);
-const span = () => byId("map").layout.xaxis.range[1] - byId("map").layout.xaxis.range[0];
-(async () => {
-  await pause();
-  const seen = { searches: {}, whole: span(),
-                 points: texts("#map .trace:first-child .point").length,
-                 loss: texts("#loss .point").length, speed: texts("#speed .point").length };
-  for (const typed of %s) {
-    byId("search").value = typed;
-    byId("search").dispatchEvent(new Event("input"));
-    await pause();
-    seen.searches[typed] = { chosen: texts("#chosen")[0], labels: texts("#map text"), span: span(),
-                             near: texts("#near button"), found: texts("#found")[0] };
-  }
-  byId("reset").click();
-  await pause();
-  seen.reset = span();
-  document.querySelector("#map .nsewdrag").dispatchEvent(
-    new WheelEvent("wheel", { deltaY: -100, clientX: 300, clientY: 400, bubbles: true }));
-  await pause();
-  Object.assign(seen, { scrolled: span(), ran: window.ran ?? null, text: document.body.innerText,
-                        images: document.images.length,
-                        requests: performance.getEntriesByType("resource").length });
-  document.title = JSON.stringify(seen);
-})();
-</script>"""
+NAMES = {
+    "A1": "SET OF 3  CAKE TINS",
+    "B2": "RED TEA POT",
+    "C3": "TEA POT STAND",
+    "D4": "STEAM IRON",
+}
+SPELT = ["tiếng_việt", "电影", "nhất", "nhật", "nhẫn", "hòa", "strasse"]
+WORDS = [*MARKUP, *SPELT, *reversed(NAMES), *(f"word_number_{number}" for number in range(60))]
+MODEL = random_model(WORDS, items=pa.table({"word": list(NAMES), "name": list(NAMES.values())}))
+SPAN = "map.layout.xaxis.range[1] - map.layout.xaxis.range[0]"
 
 
-def visit(page, searches):
-    browser = shutil.which("chromium")
-    if not browser:
-        pytest.skip("needs Chromium: apt-get install chromium")
-    copy = page.with_name("visited.html")
-    copy.write_bytes(
-        page.read_bytes() + (VISIT % json.dumps(searches).replace("<", r"\x3c")).encode()
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    MODEL.manifest.update(
+        tokenizer=Tokenizer("tokens", spellings=("simplified",)).to_json(),
+        rounds=[
+            {"round": n, "tokens": 5000, "seconds": 0.5, "loss": 3 / n if n else None}
+            for n in range(4)
+        ],
+        corpus={"rows": 12345},
+        settings={"input": MARKUP},
+        baskets=[
+            {"method": method, "k": 10, "hit_rate": 0.2, "ndcg": 0.1, "coverage": 1, "queries": 400}
+            for method in ("model", "weighted co-occurrence")
+        ],
     )
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--window-size=1280,1000", *offline]
-    flags += [f"--user-data-dir={page.parent}/profile", "--virtual-time-budget=10000", "--dump-dom"]
-    done = subprocess.run([browser, *flags, copy.as_uri()], capture_output=True, timeout=120)
-    return json.loads(html.unescape(re.search("<title>(.*?)</title>", done.stdout.decode())[1]))
+    files = {"long" * 20: "nhất nhật 1\nnhất hòa 2\nnhất no 3", "q.txt": ": <i>\nA1 B2 C3 D4"}
+    for name, content in files.items():
+        (folder / name).write_text(content)
+    page = render_report(MODEL, "sample", evaluate=[str(folder / name) for name in files])
+    (folder / "page.html").write_text(page)
+    with chromium(folder / "profile") as browser:
+        browser.open(folder / "page.html")
+        yield browser
 
 
-def test_the_report_works_offline_and_tokens_stay_text(tmp_path, run_cli):
-    model = random_model(WORDS, tokenizer="tokens")
-    rounds = [
-        {"round": n, "tokens": 5000, "seconds": 0.5, "loss": 3 / n if n else None} for n in range(4)
-    ]
-    basket = {
-        "method": "model",
-        "k": 10,
-        "hit_rate": 0.281,
-        "ndcg": 0.2,
-        "coverage": 1,
-        "queries": 9,
-    }
-    model.manifest.update(
-        rounds=rounds, corpus={"rows": 12345}, settings={"input": MARKUP}, baskets=[basket]
-    )
+@pytest.fixture
+def page(opened):
+    opened.value("byId('reset').click()")
+    yield opened
+    assert not opened.errors
+
+
+def search(page, typed):
+    page.type("#search", typed)
+    return page.texts("#chosen")[0]
+
+
+def test_the_report_works_offline_and_tokens_stay_text(page):
+    assert [len(page.texts(f"#{chart} .point")) for chart in ("loss", "speed")] == [3, 4]
+    assert len(page.texts("#map .trace:first-child .point")) == len(WORDS)
+    whole = page.value(SPAN)
+    for word in MARKUP:
+        assert search(page, word) == word
+        assert any(label.startswith(word[:28]) for label in page.texts("#map text"))
+        near = [NAMES.get(match.word, match.word) for match in MODEL.most_similar(word, k=8)]
+        assert page.texts("#near button") == near
+        assert page.value(SPAN) < whole / 2
+    fetched = "performance.getEntriesByType('resource').length"
+    assert page.value(f"[window.ran ?? null, document.images.length, {fetched}]") == [None, 0, 0]
+    text = page.value("document.body.innerText")
+    for shown in ("12,345", "q.txt", "<i>", "2 of 3", "0.200 ± 0.020", "10.0K", *MARKUP):
+        assert shown in text
+
+
+@pytest.mark.parametrize(
+    ("typed", "word"),
+    [
+        ("set of 3 cake tins", "SET OF 3  CAKE TINS"),
+        ("tins  cake", "SET OF 3  CAKE TINS"),
+        ("b2", "RED TEA POT"),
+        ("TIENG VIET", "tiếng_việt"),
+        ("Nhật", "nhật"),
+        ("nha\u0323\u0302t", "nhật"),
+        ("nhat", "nhất"),
+        ("nhấn", ""),
+        ("hoà", "hòa"),
+        ("電影", "电影"),
+        ("Ｓtraße", "strasse"),
+    ],
+)
+def test_the_search_finds_a_name_as_people_type_it(page, typed, word):
+    assert search(page, typed) == word
+
+
+def test_a_miss_leaves_nothing_of_the_last_find(page):
+    search(page, "tea")
+    assert (search(page, "absent"), page.texts("#found")) == ("", ["Not on the map"])
+    assert page.texts("aside li, #details") == [""]
+
+
+def test_several_matches_are_listed_best_first_and_can_be_browsed(page):
+    search(page, "tea")
+    assert page.texts("#matches button") == ["TEA POT STAND", "RED TEA POT", "STEAM IRON"]
+    for key, word in [("Enter", "RED TEA POT"), *[("ArrowUp", NAMES[id]) for id in ("C3", "D4")]]:
+        page.press(key)
+        assert page.texts("[aria-current=true] button, #chosen") == [word, word]
+    page.click(page.boxes("#matches button")[1])
+    assert page.texts("#chosen") == ["RED TEA POT"]
+
+
+def test_a_click_picks_the_label_or_the_point_under_it_and_a_wheel_zooms(page):
+    for number in range(6):
+        label = page.texts("#map .textpoint text")[-3 * number - 1]
+        box = page.boxes("#map .textpoint text")[-3 * number - 1]
+        page.click(box, across=0.1 if box["x"] > 100 else 0.9)
+        assert page.texts("#chosen")[0].startswith(label.removesuffix("…"))
+    page.value("byId('reset').click()")
+    lowest = max(enumerate(page.boxes("#map .trace:first-child .point")), key=lambda at: at[1]["y"])
+    page.click(lowest[1])
+    assert page.value("chosen.word") == WORDS[lowest[0]]
+    whole = page.value(SPAN)
+    page.send("Input.dispatchMouseEvent", type="mouseWheel", x=300, y=500, deltaX=0, deltaY=-100)
+    assert page.value(f"new Promise((done) => setTimeout(() => done({SPAN}), 200))") < whole
+
+
+def test_every_score_is_in_view_on_a_phone(page):
+    page.resize(360, 740)
+    boxes = page.boxes("#scores .score")
+    page.resize(1280, 1000)
+    assert len(boxes) == 5
+    assert all(0 <= box["left"] < box["right"] <= 360 for box in boxes)
+
+
+def test_another_matrix_shows_its_own_scores_and_not_the_stored_ones(tmp_path, run_cli):
+    model, pairs = random_model(8), tmp_path / "pairs.txt"
+    pairs.write_text("".join(f"w0 w{number} {number}\n" for number in range(1, 8)))
+    model.manifest["evaluation"] = [model.evaluate(pairs)]
     model.save(tmp_path / "model")
-    (tmp_path / "pairs.txt").write_text("w1 w2 1\nw1 w3 2\nw1 unknown 3")
-    _, out, _ = run_cli("report", tmp_path / "model", "--evaluate", tmp_path / "pairs.txt")
-    assert out == f"{tmp_path}/model.html\n"
 
-    searches = {word: word for word in (*MARKUP, "汉字")} | {"TIENG VIET": "tiếng_việt"}
-    seen = visit(tmp_path / "model.html", [*searches, "absent"])
-    assert (seen["ran"], seen["images"], seen["requests"]) == (None, 0, 0)
-    assert (seen["points"], seen["loss"], seen["speed"]) == (len(WORDS), 3, 4)
-    for typed, word in searches.items():
-        result = seen["searches"][typed]
-        assert result["chosen"] == word
-        assert any(label.startswith(word[:28]) for label in result["labels"])
-        assert result["near"] == [match.word for match in model.most_similar(word, k=8)]
-        assert result["span"] < seen["whole"] / 2
-    assert seen["searches"]["absent"]["found"] == "Not on the map"
-    assert seen["scrolled"] < seen["reset"] == seen["whole"]
-    for text in ("12,345", "pairs.txt", "2 of 3", "0.281", "10.0K", *MARKUP):
-        assert text in seen["text"]
+    def scores(*flags):
+        _, out, _ = run_cli("report", tmp_path / "model", "--overwrite", *flags)
+        assert out == f"{tmp_path}/model.html\n"
+        return re.findall('"score"><b>(.*?)<', (tmp_path / "model.html").read_text())
+
+    stored, own = (f"{model.with_matrix(m).evaluate(pairs)['score']:.3f}" for m in ("input", "sum"))
+    assert stored != own
+    assert (scores(), scores("--matrix", "sum")) == ([stored], [])
+    assert scores("--matrix", "sum", "--evaluate", pairs) == [own]
+
+
+def test_the_standard_error_of_a_correlation_is_its_spread_over_samples():
+    first, noise = np.random.default_rng(0).normal(size=(2, 2000, 200))
+    ranks = np.argsort(np.argsort([first, first + noise]))
+    found = 1 - 6 * ((ranks[0] - ranks[1]) ** 2).sum(axis=1) / (200**3 - 200)
+    result = {"file": "f", "kind": "pairs", "answered": 200, "total": 200, "coverage": 1}
+    (table,) = score_tables([result | {"score": found.mean()}], [])
+    assert float(table.rows[0].error.removeprefix("± ")) == pytest.approx(found.std(), rel=0.1)
 
 
 @pytest.mark.filterwarnings("error")

@@ -6,7 +6,7 @@ from w2v_spark import storage
 from w2v_spark.cli.results import Overwrite, Repeated
 from w2v_spark.model import load
 from w2v_spark.model.model import Matrix
-from w2v_spark.model.report import render_report
+from w2v_spark.model.report import MAP_WORDS, render_report
 from w2v_spark.storage.outputs import check_new_files, whole_file
 
 
@@ -16,7 +16,7 @@ def report_command(
     *,
     output: str | None = None,
     evaluate: Repeated = (),
-    words: int = 1500,
+    words: int = MAP_WORDS,
     matrix: Matrix = "input",
     overwrite: Overwrite = False,
 ) -> None:
@@ -27,14 +27,12 @@ def report_command(
         output: The file to write. Unset: MODEL.html, beside the model.
         evaluate: A file of analogies or word pairs, to score on as well. Repeatable.
         words: How many of the most frequent words the map shows, up to 5000.
-        matrix: The vectors for the map and the neighbours.
+        matrix: The vectors for the map, the neighbours and --evaluate.
     """
     output = output or storage.sibling(model, ".html")
     check_new_files([output], overwrite, model)
-    loaded = load(model).with_matrix(matrix)
-    scores = [*(loaded.manifest.get("evaluation") or []), *map(loaded.evaluate, evaluate)]
-    loaded.manifest["evaluation"] = list({score["file"]: score for score in scores}.values())
-    page = render_report(loaded, PurePath(storage.resolve(model)).name, words)
+    title = PurePath(storage.resolve(model)).name
+    page = render_report(load(model), title, words, matrix, evaluate)
     with whole_file(output) as file:
         file.write(page.encode(errors="replace"))
     print(storage.redact(output))

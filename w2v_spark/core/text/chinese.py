@@ -66,6 +66,13 @@ def simplify_characters(text: str) -> str:
     return text.translate({ord(char): convert(char)[:1] or char for char in set(text)})
 
 
+def simplified_forms() -> dict[str, str]:
+    """The Simplified form of each Traditional character in everyday use."""
+    characters = "".join(map(chr, range(*_HAN_RANGES[:2])))
+    pairs = zip(characters, simplify_characters(characters), strict=True)
+    return {own: simple for own, simple in pairs if own != simple}
+
+
 @cache
 def _converter() -> Callable[[str], str]:
     _, opencc = libraries()

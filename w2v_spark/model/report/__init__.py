@@ -1,41 +1,61 @@
 """One HTML page about a model, with everything it needs inside it."""
 
+from collections.abc import Sequence
 from importlib.resources import files
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment
 from plotly.offline import get_plotlyjs
 
+from w2v_spark.core.text import chinese
 from w2v_spark.errors import UserError
-from w2v_spark.model.model import Model
+from w2v_spark.model.model import Matrix, Model
 from w2v_spark.model.report.projection import clusters, project
+from w2v_spark.model.report.scores import score_tables
 from w2v_spark.model.search import unit_rows
 
+MAP_WORDS = 1500
 MAX_MAP_WORDS = 5000
 _NEIGHBOURS = 8
 _SAMPLES = 12
 _COLOURS = 10
 
 
-def render_report(model: Model, title: str, map_words: int = 1500) -> str:
+def render_report(
+    model: Model,
+    title: str,
+    map_words: int = MAP_WORDS,
+    matrix: Matrix = "input",
+    evaluate: Sequence[str] = (),
+) -> str:
+    """The page for one matrix of the model, with its scores on the files in `evaluate`."""
     if not 1 <= map_words <= MAX_MAP_WORDS:
         raise UserError(f"--words cannot be {map_words}. The map shows 1 to {MAX_MAP_WORDS}.")
     assets = files(__name__)
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"figure": _figure, "basename": lambda path: PurePath(path).name}
-    manifest = model.manifest
+    environment.filters["figure"] = _figure
+    manifest, model = model.manifest, model.with_matrix(matrix)
+    # What training scored was the input matrix.
+    stored = manifest if matrix == "input" else {}
+    results = [*(stored.get("evaluation") or []), *map(model.evaluate, evaluate)]
+    by_file = {result["file"]: result for result in results}
     rounds = manifest.get("rounds") or []
     # From the frequent words down to the rare, where a model's weakness shows first.
     ranks = np.geomspace(min(50, 1 + len(model) // 20), 0.75 * len(model) + 0.25, _SAMPLES)
     return environment.from_string((assets / "page.html").read_text("utf-8")).render(
         title=title,
         manifest=manifest,
-        model=model,
+        matrix=matrix,
+        scores=score_tables(list(by_file.values()), stored.get("baskets") or []),
+        previous=stored.get("previous"),
         headline=_headline(model, rounds),
         samples=_entries(model, np.unique(ranks.astype(int) - 1).tolist()),
-        data={"map": _map(model, map_words), "rounds": rounds},
+        data={
+            "map": _map(model, map_words),
+            "rounds": rounds,
+            "simplified": _simplified(model, map_words),
+        },
         plotly=get_plotlyjs(),
         style=(assets / "page.css").read_text("utf-8"),
         script=(assets / "page.js").read_text("utf-8"),
@@ -64,6 +84,15 @@ def _map(model: Model, size: int) -> list[dict[str, Any]]:
     for entry, (x, y), group in zip(entries, project(vectors).tolist(), groups, strict=True):
         entry |= {"x": round(x, 4), "y": round(y, 4), "group": group}
     return entries
+
+
+def _simplified(model: Model, size: int) -> dict[str, str]:
+    """What the search needs in order to respell Traditional characters as the model does."""
+    if "simplified" not in model.tokenizer.spellings:
+        return {}
+    on_map = set("".join(model.words[:size]))
+    pairs = chinese.simplified_forms().items()
+    return {traditional: simple for traditional, simple in pairs if simple in on_map}
 
 
 def _entries(model: Model, rows: list[int]) -> list[dict[str, Any]]:

@@ -1,17 +1,42 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const { map: points, rounds } = JSON.parse(byId("data").textContent);
+const { map: points, rounds, simplified } = JSON.parse(byId("data").textContent);
 const pointOf = new Map(points.map((point) => [point.word, point]));
 const font = { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5d677b" };
 const colours = ["#4c6ef5", "#f08c00", "#12b886", "#e64980", "#7950f2",
                  "#15aabf", "#82c91e", "#fa5252", "#a9793d", "#868e96"];
 const LABEL_LETTERS = 28;
+const MOST_MARKED = 100;
+// How far from a point, in pixels, a click still picks it.
+const REACH = 14;
 
 // Plotly reads its strings as HTML.
 const asText = (text) => text.replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`);
-const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").replace(/_/g, " ")
-  .toLowerCase().replace(/đ/g, "d").trim();
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
+// The words of a text, whatever its case, spaces and script, and whether it has hoà or hòa.
+const wordsOf = (text) => [...text].map((letter) => simplified[letter] ?? letter).join("")
+  .normalize("NFKD").toUpperCase().toLowerCase().replace(/ς/g, "σ")
+  .replace(/([ou])([\u0300\u0301\u0303\u0309\u0323])([aey])/g, "$1$3$2")
+  .normalize("NFC").split(/[\s_]+/).filter(Boolean);
+const bare = (word) => word.normalize("NFD").replace(/\p{M}/gu, "").replace(/đ/g, "d").normalize("NFC");
+
+// How well the typed words fit a point: 0 is best, and Infinity is no match. A word typed without
+// accents finds any, but one typed with accents finds only those.
+function misfit(point, typed, wanted) {
+  if (point.word === typed) return 0;
+  if (!wanted.length) return Infinity;
+  const phrase = wanted.join(" ");
+  if (point.phrases.includes(phrase)) return 1;
+  if (point.phrases.some((own) => bare(own) === phrase)) return 2;
+  return Math.max(...wanted.map((word) => {
+    const own = word === bare(word) ? point.bareWords : point.words;
+    if (own.includes(word)) return 3;
+    if (own.some((other) => other.startsWith(word))) return 4;
+    return own.some((other) => other.includes(word)) ? 5 : Infinity;
+  }));
+}
 
 function drawRounds(id, value, colour, yaxis) {
   const known = rounds.filter((round) => Number.isFinite(value(round)));
@@ -37,28 +62,35 @@ for (const point of points) {
   const letters = [...point.label];
   point.short = letters.slice(0, LABEL_LETTERS).join("") + (letters.length > LABEL_LETTERS ? "…" : "");
   point.width = ruler.measureText(point.short).width;
-  point.keys = [folded(point.word), folded(point.label)];
+  point.phrases = [point.word, point.label].map((text) => wordsOf(text).join(" "));
+  point.words = point.phrases.join(" ").split(" ");
+  point.bareWords = point.words.map(bare);
 }
-let marked = [];
+let chosen = null, matches = [], marked = [], labelled = [];
 
 function wholeView(axis) {
   const values = points.map((point) => point[axis]);
   return [Math.min(...values) - 0.08, Math.max(...values) + 0.08];
 }
 
+// In pixels from the map's top left corner.
+function placeOf(point) {
+  const [left, right] = map.layout.xaxis.range, [bottom, top] = map.layout.yaxis.range;
+  return { x: (point.x - left) / (right - left) * map.clientWidth,
+           y: (top - point.y) / (top - bottom) * map.clientHeight };
+}
+
 // Label the marked points, then the frequent ones, wherever there is room at this zoom.
 function drawLabels() {
-  const [left, right] = map.layout.xaxis.range, [bottom, top] = map.layout.yaxis.range;
   const placed = [];
   for (const point of new Set([...marked, ...points])) {
-    const x = (point.x - left) / (right - left) * map.clientWidth;
-    const y = (point.y - bottom) / (top - bottom) * map.clientHeight;
+    const { x, y } = placeOf(point);
     if (x < 0 || x > map.clientWidth || y < 0 || y > map.clientHeight) continue;
     const covers = (other) =>
       Math.abs(other.y - y) < 19 && Math.abs(other.x - x) < (other.point.width + point.width) / 2 + 12;
     if (!placed.some(covers)) placed.push({ point, x, y });
   }
-  const labelled = placed.map(({ point }) => point);
+  labelled = placed.map(({ point }) => point);
   const label = (point) => marked.includes(point) ? `<b>${asText(point.short)}</b>` : asText(point.short);
   Plotly.restyle(map, {
     x: [marked, labelled].map((list) => list.map((point) => point.x)),
@@ -67,47 +99,77 @@ function drawLabels() {
   }, [1, 2]);
 }
 
-function show(point) {
-  byId("chosen").textContent = point.label;
-  byId("details").textContent = [
+// Plotly knows only the points, and the one nearest to a label's letters is often another's.
+function labelAt({ clientX: x, clientY: y }) {
+  return labelled[[...map.querySelectorAll(".textpoint text")].findIndex((label) => {
+    const box = label.getBoundingClientRect();
+    return box.left <= x && x <= box.right && box.top <= y && y <= box.bottom;
+  })];
+}
+
+function pointAt({ clientX, clientY }) {
+  const corner = map.getBoundingClientRect();
+  const distances = points.map(placeOf)
+    .map(({ x, y }) => Math.hypot(corner.left + x - clientX, corner.top + y - clientY));
+  const least = Math.min(...distances);
+  return least <= REACH ? points[distances.indexOf(least)] : undefined;
+}
+
+function listItem(label, point, aside, className) {
+  const item = make("li");
+  item.append(make("button", { textContent: label, disabled: !point, onclick: () => choose(point, true) }),
+              make("span", { textContent: aside, className }));
+  return item;
+}
+
+// Show a point and its neighbours; or, given null, nothing.
+function choose(point, zoom) {
+  chosen = point;
+  byId("chosen").textContent = point?.label ?? "";
+  byId("details").textContent = !point ? "" : [
     point.word !== point.label && point.word,
     `rank ${point.rank.toLocaleString("en")}`,
     point.count && `seen ${point.count.toLocaleString("en")} times`,
   ].filter(Boolean).join(" · ");
-  byId("near").replaceChildren(...point.near.map(([word, label, score]) => {
-    const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
-    const item = make("li");
-    item.append(
-      make("button", { textContent: label, disabled: !pointOf.has(word),
-                       onclick: () => choose(pointOf.get(word), true) }),
-      make("span", { textContent: score.toFixed(3), className: "cosine" }));
-    return item;
-  }));
-}
+  const near = point?.near ?? [];
+  byId("near").replaceChildren(
+    ...near.map(([word, label, score]) => listItem(label, pointOf.get(word), score.toFixed(3), "cosine")));
 
-function choose(point, zoom, others = point.near.map(([word]) => pointOf.get(word))) {
-  show(point);
-  marked = [point, ...others.filter(Boolean)];
+  const list = byId("matches"), place = matches.indexOf(point);
+  [...list.children].forEach((item, at) => item.setAttribute("aria-current", at === place));
+  const current = list.children[place];
+  // Not scrollIntoView, which would move the page too.
+  if (current) list.scrollTop = Math.min(current.offsetTop, Math.max(
+    list.scrollTop, current.offsetTop + current.offsetHeight - list.clientHeight));
+
+  const others = place >= 0 && matches.length > 1
+    ? matches.slice(0, MOST_MARKED) : near.map(([word]) => pointOf.get(word));
+  marked = [point, ...others].filter(Boolean);
   const around = (centre) => [centre - 0.25, centre + 0.25];
   if (zoom) Plotly.relayout(map, { "xaxis.range": around(point.x), "yaxis.range": around(point.y) });
   else drawLabels();
 }
 
-function reset() {
-  marked = [];
-  byId("found").textContent = "";
-  Plotly.relayout(map, { "xaxis.range": wholeView("x"), "yaxis.range": wholeView("y") });
+function search() {
+  const typed = byId("search").value.trim(), wanted = wordsOf(typed);
+  matches = !typed ? [] : points
+    .map((point) => ({ point, misfit: misfit(point, typed, wanted) }))
+    .filter((match) => match.misfit < Infinity)
+    .sort((one, other) => one.misfit - other.misfit).map((match) => match.point);
+  byId("found").textContent =
+    !typed ? "" : matches.length ? `${matches.length.toLocaleString("en")} on the map` : "Not on the map";
+  byId("matches").replaceChildren(...(matches.length > 1 ? matches : []).map(
+    (point) => listItem(point.label, point, point.word === point.label ? "" : point.word, "code")));
+  choose(matches[0] ?? null, matches.length > 0);
+  if (!matches.length) Plotly.relayout(map, { "xaxis.range": wholeView("x"), "yaxis.range": wholeView("y") });
 }
 
-function search() {
-  const typed = byId("search").value, wanted = folded(typed);
-  if (!wanted) return reset();
-  const found = points.filter((point) => point.keys.some((key) => key.includes(wanted)));
-  byId("found").textContent = found.length ? `${found.length} on the map` : "Not on the map";
-  const best = pointOf.get(typed) ?? found.find((point) => point.keys.includes(wanted)) ?? found[0];
-  if (best) return choose(best, true, found.slice(0, 100));
-  marked = [];
-  drawLabels();
+function browse(event) {
+  const step = { ArrowDown: 1, ArrowUp: -1, Enter: event.shiftKey ? -1 : 1 }[event.key];
+  // While an input method composes Chinese or Vietnamese, these keys are its own.
+  if (!step || event.isComposing || !matches.length) return;
+  event.preventDefault();
+  choose(matches.at((matches.indexOf(chosen) + step) % matches.length), true);
 }
 
 drawRounds("loss", (round) => round.loss, colours[0], {});
@@ -130,8 +192,18 @@ Plotly.newPlot(map, [
   modeBarButtons: [["zoomIn2d", "zoomOut2d", "toImage"]],
 }).then(() => {
   map.on("plotly_relayout", drawLabels);
-  map.on("plotly_click", (event) => choose(points[event.points[0].pointIndex], false));
+  map.on("plotly_beforehover", (event) => {
+    if (!labelAt(event)) return true;
+    Plotly.Fx.unhover(map);
+    return false;
+  });
+  // Plotly sends this after a press or a tap that moved nothing, and never after a drag.
+  map.addEventListener("click", (event) => {
+    const point = event.target.closest(".modebar") ? undefined : labelAt(event) ?? pointAt(event);
+    if (point) choose(point, false);
+  });
   byId("search").addEventListener("input", search);
-  byId("reset").addEventListener("click", () => { byId("search").value = ""; reset(); });
+  byId("search").addEventListener("keydown", browse);
+  byId("reset").addEventListener("click", () => { byId("search").value = ""; search(); });
   choose(points[Math.floor(points.length / 5)], false);
 });

@@ -1,0 +1,86 @@
+"""The report's scores: what each means, its value and how sure it is."""
+
+import math
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+_Result = dict[str, Any]
+
+_ANALOGIES = (
+    "Accuracy: how often the word nearest to b - a + c is the answer to “a is to b as c is to ?”.",
+    "Answered: the questions whose words the model knows. The others are left out of the score.",
+)
+_PAIRS = (
+    "Spearman's correlation: 1 if the cosines order the pairs as the file does, 0 if at random.",
+    "Answered: the pairs whose words the model knows. The others are left out of the score.",
+)
+_BASKETS = (
+    "Hit rate at k: how often an item hidden from a held-out basket is in the top k. "
+    "The model should beat the other methods, which only count.",
+    "NDCG: the same, but a hit counts for less the lower it is listed.",
+    "Coverage: the share of the catalogue that is ever listed.",
+)
+
+
+class Row(NamedTuple):
+    name: str
+    value: float
+    shown: str
+    error: str
+    details: str
+    parts: Sequence["Row"] = ()
+
+
+class Table(NamedTuple):
+    heading: str
+    explanation: Sequence[str]
+    rows: list[Row]
+
+
+def score_tables(evaluation: Sequence[_Result], baskets: Sequence[_Result]) -> list[Table]:
+    """A table for each kind of score that there is."""
+
+    def files(kind: str) -> list[Row]:
+        chosen = (result for result in evaluation if result["kind"] == kind)
+        return [_question_row(PurePath(result["file"]).name, kind, result) for result in chosen]
+
+    tables = [
+        Table("Basket completion", _BASKETS, list(map(_basket_row, baskets))),
+        Table("Word pairs", _PAIRS, files("pairs")),
+        Table("Analogies", _ANALOGIES, files("analogy")),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _question_row(name: str, kind: str, result: _Result) -> Row:
+    score, answered = result["score"], result["answered"]
+    details = f"answered {answered:,} of {result['total']:,} ({result['coverage']:.0%})"
+    sections = (part for part in result.get("sections", ()) if part["section"])
+    parts = [_question_row(part["section"], kind, part) for part in sections]
+    if not answered:
+        return Row(name, 0, "–", "", details, parts)
+    if kind == "analogy":
+        error = f"± {100 * _share_error(score, answered):.1f}"
+        return Row(name, score, f"{score:.1%}", error, details, parts)
+    error = f"± {_correlation_error(score, answered):.3f}" if answered > 3 else ""
+    return Row(name, score, f"{score:.3f}", error, details, parts)
+
+
+def _basket_row(result: _Result) -> Row:
+    rate, queries = result["hit_rate"], result["queries"]
+    error = result.get("standard_error") or _share_error(rate, queries)
+    details = (
+        f"at {result['k']} · NDCG {result['ndcg']:.3f} · coverage {result['coverage']:.0%} · "
+        f"{queries:,} queries"
+    )
+    return Row(result["method"], rate, f"{rate:.3f}", f"± {error:.3f}", details)
+
+
+def _share_error(share: float, size: int) -> float:
+    return math.sqrt(share * (1 - share) / size)
+
+
+def _correlation_error(spearman: float, size: int) -> float:
+    """Fisher's approximation, widened for ranks."""
+    return (1 - spearman**2) * math.sqrt((1 + spearman**2 / 2) / (size - 3))
