@@ -29,8 +29,17 @@ exec "$PYTHONHOME/bin/interpreter" -s "$@"
 # These belong to the executor's own C library and loader.
 GLIBC = re.compile(r"lib(c|m|dl|pthread|rt|util|resolv)\.so")
 # Every executor unpacks the archive, so it leaves out the report's libraries and others' tests.
-NOT_SHIPPED = {"pyspark", "plotly", "jinja2"}
-UNUSED_FOLDERS = ("numba/**/tests", "pandas/tests", "pyarrow/tests", "pyarrow/include")
+NOT_SHIPPED = {"pyspark", "plotly", "jinja2", "scikit-learn"}
+# SciPy stays, for a driver that runs from the archive in cluster deploy mode.
+UNUSED_FOLDERS = (
+    "numba/**/tests",
+    "scipy/**/tests",
+    "pandas/tests",
+    "pyarrow/tests",
+    "pyarrow/include",
+)
+# A folder on PYTHONPATH has no .pth file read, and PySpark 3.5 gets distutils through one.
+SITE_CUSTOMIZE = "import os, site\nsite.addsitedir(os.path.dirname(__file__))\n"
 
 
 def build(folder: Path) -> list[Path]:
@@ -86,6 +95,7 @@ def _install_libraries(target: Path, versions: Path) -> None:
     subprocess.run([*pip, *wanted], check=True)
     for folder in [found for pattern in UNUSED_FOLDERS for found in target.glob(pattern)]:
         shutil.rmtree(folder)
+    (target / "sitecustomize.py").write_text(SITE_CUSTOMIZE)
     compileall.compile_dir(target, quiet=2)
 
 

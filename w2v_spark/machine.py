@@ -6,6 +6,7 @@ may lack proclimits, and then its machine's size is all that is known.
 
 import math
 import os
+import sys
 from contextlib import suppress
 
 
@@ -21,9 +22,10 @@ def memory() -> int:
 
 def cores() -> int:
     """A part of a core counts as a whole one, as it does for Java and so for `local[*]`."""
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     with suppress(ImportError):
         import proclimits
 
         if limit := proclimits.get_cpu_limit():
-            return math.ceil(float(limit))
-    return os.cpu_count() or 1
+            return min(allowed, math.ceil(float(limit)))
+    return allowed

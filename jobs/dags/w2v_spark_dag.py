@@ -34,7 +34,7 @@ class CronTicks:
     """Asks Airflow's own timetable, so that both agree about daylight saving."""
 
     def __init__(self, job: Job) -> None:
-        self.timetable = CronDataIntervalTimetable(job.schedule, job.timezone.key)
+        self.timetable = CronDataIntervalTimetable(job.schedule, job.timezone)
 
     def at_or_before(self, moment: datetime) -> datetime:
         return self.timetable.infer_manual_data_interval(run_after=pendulum.instance(moment)).end

@@ -27,7 +27,7 @@ class Job(BaseModel, extra="forbid"):
     job_file: str | None = None
     schedule: str | None = None
     start_date: date | None = None
-    timezone: ZoneInfo = ZoneInfo("UTC")
+    timezone: str = "UTC"
     update: bool = False
     flags: list[str] = []
     flags_with_previous: list[str] = []
@@ -69,10 +69,10 @@ class Calendar:
     ticks: Ticks | None
 
     def day(self, moment: datetime) -> date:
-        return moment.astimezone(self.job.timezone).date()
+        return moment.astimezone(ZoneInfo(self.job.timezone)).date()
 
     def midnight(self, day: date) -> datetime:
-        return datetime.combine(day, time(), self.job.timezone).astimezone(UTC)
+        return datetime.combine(day, time(), ZoneInfo(self.job.timezone)).astimezone(UTC)
 
     def period(self, moment: datetime) -> datetime:
         """The start of the period that a moment stands for. Runs of one period read one input."""

@@ -3,6 +3,7 @@
 import tomllib
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
@@ -30,7 +31,7 @@ class Daily:
 
 def calendar(hour=None, **keys):
     job = Job(jobs="jobs", models="models", **keys)
-    return Calendar(job, None if hour is None else Daily(hour, job.timezone))
+    return Calendar(job, None if hour is None else Daily(hour, ZoneInfo(job.timezone)))
 
 
 def utc(text):
