@@ -1,5 +1,7 @@
 import bz2
+import datetime
 import gzip
+import uuid
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -62,9 +64,15 @@ CLEAN = {
         {"reader_options": {"multiLine": False}},
     ),
     "tsv_without_header": (
-        {"a.tsv": "1\tcafé au lait\n2\tthé, vert"},
-        {"reader_options": {"header": False}, "text_column": "_c1"},
+        {"a.tsv": "\ufeffcafé au lait\t1\nthé, vert\t2"},
+        {"reader_options": {"header": False}, "text_column": "_c0"},
     ),
+    "colon_in_name": ({"log_10:00.csv": CSV}, {}),
+    "reordered_partitions": (
+        {"day=1/a.csv": CSV, "day=2/a.csv": "text,id\njunk,1"},
+        {"where": "day = 1"},
+    ),
+    "joined_files": ({"a.csv": '\ufeffid,text\n1,café au lait\nid,text\n2,"thé, vert"'}, {}),
     "jsonl": ({"a.jsonl": "\ufeff" + JSONL + '\n{"text": null}\n{}'}, {}),
 }
 
@@ -92,6 +100,8 @@ REFUSED = {
     "--where": ({"a.txt": TEXT}, {"where": "nothing >"}),
     "--encoding": ({"a.csv": CSV}, {"encoding": "klingon"}),
     "cut short": ({"a.gz": gzip.compress(TEXT.encode())[:-12]}, {}),
+    "colon in the name a:b.txt": ({"a:b.txt": TEXT}, {"path": "*.txt"}),
+    "no column 'text'": ({"a.csv": "the first row\nthe second"}, {}),
     "another format": ({"a.parquet": TEXT}, {}),
 }
 
@@ -132,3 +142,83 @@ def test_a_missing_input_is_refused_without_spark(tmp_path):
         read.check_source(Settings(input=(tmp_path / "none").as_uri()))
     with pytest.raises(UserError, match="nothing to read"):
         read.check_source(Settings())
+
+
+def test_a_connect_servers_paths_are_not_looked_for_here(tmp_path):
+    assert read.check_source(Settings(input=tmp_path / "none", master="sc://127.0.0.1:1")) is None
+
+
+NO_QUOTES = {"reader_options": {"quote": ""}}
+
+
+def test_a_stray_quote_that_swallows_one_row_is_named_with_a_remedy(texts_in, caplog):
+    files = {"a.csv": 'o,i,text\n1,A,"Big mug\n2,B,plate 12"\n3,C,x\n'}
+    texts_in(files)
+    assert "a.csv before 'Big mug\\n2,B,plate 12' may have been left open" in caplog.messages[0]
+    assert "--reader-options.quote ''" in caplog.text
+    assert texts_in(files, **NO_QUOTES) == ['"Big mug', 'plate 12"', "x"]
+
+
+def test_a_quote_that_is_never_closed_is_refused_with_a_remedy(texts_in):
+    files = {"a.tsv": 'user\ttext\tplays\nu1\t"b\t1\nu2\ta\t1\n'}
+    with pytest.raises(UserError, match=r"a.tsv before 'b\\t1.* never closed.*quote ''"):
+        texts_in(files)
+    assert texts_in(files, **NO_QUOTES) == ['"b', "a"]
+
+
+def test_prose_of_several_lines_gets_no_warning(texts_in, caplog):
+    assert len(texts_in({"a.csv": 'id,text\n1,"Dear Ann,\n\nthanks.\nBo"\n2,"a, b\nc"\n'})) == 2
+    assert not caplog.text
+
+
+def test_invalid_bytes_in_any_column_are_reported(texts_in, caplog):
+    texts_in({"a.csv": "id,city,text\n1,Köln,a\n2,Bonn,b".encode("cp1252")})
+    assert "invalid bytes, as in the column 'city' of a.csv: 1" in caplog.text
+
+
+def test_csv_files_are_surveyed_in_one_pass_and_text_in_none(spark, tmp_path):
+    def jobs_to_read(path):
+        group = uuid.uuid4().hex
+        spark.sparkContext.setJobGroup(group, "")
+        try:
+            read.read_source(spark, Settings(input=tmp_path / path))
+        finally:
+            spark.sparkContext.setLocalProperty("spark.jobGroup.id", None)
+        return len(spark.sparkContext.statusTracker().getJobIdsForGroup(group))
+
+    for number, header in enumerate(["id,text", "text,id", "ID,Text", "\ufeffid, text"]):
+        (tmp_path / f"{number}.csv").write_text(f"{header}\n1,a", encoding="utf-8")
+    (tmp_path / "a.txt").write_text("a")
+    assert jobs_to_read("*.csv") == jobs_to_read("0.csv") > jobs_to_read("a.txt") == 0
+
+
+def test_a_run_does_not_read_its_own_output(texts_in, tmp_path, caplog):
+    files = {f"model{suffix}/a.json": "{}" for suffix in ("", ".checkpoint", ".staged", ".work")}
+    files |= {"a.txt": ROWS[0], "models/b.txt": ROWS[1]}
+    assert texts_in(files, output=tmp_path / "model") == ROWS
+    assert "lies inside the input" in caplog.text
+
+
+def test_a_file_that_vanishes_is_worth_a_retry(spark, tmp_path):
+    (tmp_path / "a.txt").write_text("a")
+    frame = read.read_source(spark, Settings(input=tmp_path))
+    (tmp_path / "a.txt").unlink()
+    with pytest.raises(OSError, match=r"a\.txt") as failure, read.plain_read_errors():
+        frame.collect()
+    assert "\n" not in str(failure.value)
+
+
+def test_parquet_times_in_any_unit_are_times(spark, tmp_path):
+    time = datetime.datetime(2020, 1, 1, 10, 0, 0, 5)
+    for day, unit in enumerate(["us", "ns"]):
+        columns = {
+            "id": pa.array([200], pa.uint8()),
+            "local": pa.array([time], pa.timestamp(unit)),
+            "utc": pa.array([time], pa.timestamp(unit, "UTC")),
+            "item": pa.array(["a"]).dictionary_encode(),
+        }
+        (tmp_path / f"day={day}").mkdir()
+        pq.write_table(pa.table(columns), tmp_path / f"day={day}" / "a b.parquet")
+    frame = read.read_source(spark, Settings(input=tmp_path))
+    rows = frame.selectExpr("day", "id", "local", "unix_micros(utc)", "item").collect()
+    assert sorted(map(tuple, rows)) == [(day, 200, time, 1577872800000005, "a") for day in (0, 1)]

@@ -27,6 +27,7 @@ _TOKEN = re.compile(
     r"""(?P<s> '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" )
     | (?P<N> (?:\d+\.?\d*|\.\d+) (?:e[-+]?\d+)? (?![\w.]) )
     | (?P<i> (?:not\s+)? (?:between|in) \b )
+    | (?P<k> (?:and|or|not|when|then|else) \b )
     | (?P<c> cast (?=\s*\() )
     | (?P<t> (?:as\s+|::\s*) (?:double|float|real|decimal|numeric|long|(?:big|small)?int(?:eger)?)\b
         | (?:double|float|decimal|bigint|int) (?=\s*\() )

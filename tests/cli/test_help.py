@@ -1,0 +1,17 @@
+import re
+import shlex
+
+from w2v_spark.cli import train
+
+
+def test_help_begins_with_examples_and_usual_flags_and_gives_baskets_defaults(run_cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    first_panel = run_cli("train", "--help")[1].partition("╰")[0]
+    assert re.search(r"--dim .*default: 100; baskets: 128", first_panel)
+
+    runs = []
+    monkeypatch.setattr(train, "train_from_source", lambda settings, _: runs.append(settings))
+    lines = " ".join(line.strip("│ ") + "\n" for line in first_panel.splitlines())
+    for example in re.findall(r"w2v-spark (train --.*)", lines.replace("\\\n", "")):
+        assert run_cli(*shlex.split(example))[0] == 0
+    assert [settings.is_baskets for settings in runs] == [False, True]

@@ -1,0 +1,59 @@
+import logging
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pytest
+
+from w2v_spark.core.text.markup import count_markup
+from w2v_spark.core.text.tokenizers import Tokenizer
+from w2v_spark.core.vocabulary import Vocabulary
+from w2v_spark.settings import Settings
+from w2v_spark.stages.corpus.account import settle_account
+
+
+@pytest.fixture
+def log_of(caplog):
+    def settle(rows, tokenizer="unicode", **settings):
+        column, tokenizer = pa.array(rows), Tokenizer(tokenizer)
+        block, account = tokenizer.tokenize_corpus(column)
+        account.update(count_markup(column), tokens=int(block.counts().sum()))
+        vocabulary = Vocabulary.ranked(pa.table({"word": block.words, "count": block.counts()}))
+        census = SimpleNamespace(vocabulary=vocabulary, account=account, highest_count=1)
+        with caplog.at_level(logging.INFO, "w2v_spark"):
+            settle_account(census, tokenizer, Settings(**settings))
+        return caplog
+
+    return settle
+
+
+def test_the_commonest_tokens_are_shown(log_of):
+    assert "The commonest tokens: 'b' 3, 'a' 2, 'c' 1" in log_of(["a b b", "b a c"]).text
+
+
+@pytest.mark.parametrize(
+    ("rows", "tokenizer", "settings", "doubt"),
+    [
+        (['{"body": "a stone", "n": 1}'], "unicode", {}, "--format jsonl"),
+        (['<doc id="1">', *["a stone"] * 50, "</doc>"], "unicode", {}, "HTML or XML tags"),
+        ([["good", "<br", "/>", "film"]], "tokens", {}, "HTML or XML tags"),
+        (["salt &amp; pepper"], "unicode", {}, "escapes"),
+        (["['a', 'stone', 'is', 'hard']"], "whitespace", {}, "lists were written as text"),
+        ([["{1", "2", "3}"]], "tokens", {"baskets": True}, "'3}' and '{1'"),
+        ([["a", "NULL"]], "tokens", {"basket_column": "b", "item_column": "i"}, "NOT IN ('NULL')"),
+    ],
+)
+def test_a_mistake_gets_one_warning_that_names_it(log_of, rows, tokenizer, settings, doubt):
+    records = log_of(rows, tokenizer, **settings).records
+    (warning,) = (record.getMessage() for record in records if record.levelname == "WARNING")
+    assert doubt in warning
+
+
+@pytest.mark.parametrize(
+    ("rows", "tokenizer", "settings"),
+    [
+        (["<s> if a < b and b > c then <unk> ( none ) is null </s>"], "whitespace", {}),
+        ([["Heat (1995)", "[REC]", "<b>Sale</b>"]], "tokens", {"baskets": True}),
+    ],
+)
+def test_ordinary_input_gets_no_warning(log_of, rows, tokenizer, settings):
+    assert {record.levelname for record in log_of(rows, tokenizer, **settings).records} == {"INFO"}

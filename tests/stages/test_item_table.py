@@ -1,0 +1,53 @@
+import pytest
+
+from w2v_spark.errors import UserError
+from w2v_spark.settings import Settings
+from w2v_spark.stages.baskets.item_source import read_item_table
+
+
+@pytest.fixture
+def described(spark, tmp_path):
+    def write_and_read(name, content, **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        settings = Settings(
+            basket_column="order", item_column="item", item_table=tmp_path / name, **options
+        )
+        return list(map(tuple, read_item_table(spark, settings).collect()))
+
+    return write_and_read
+
+
+WINDOWS = {"separator": ";", "encoding": "windows-1252"}
+TABLES = {
+    "like_the_input": ("a.csv", "item;name\n07;Café".encode("cp1252"), WINDOWS),
+    "plain_beside_another_input": ("a.csv", "item,name\n07,Café", WINDOWS),
+    "its_own_options": (
+        "u.item",
+        "x|07|Café",
+        {
+            "name_column": "_c2",
+            "item_table_options": {"separator": "|", "header": False, "id-column": "_c1"},
+        },
+    ),
+    "pandas_index": ("a.csv", ",id,name\n0,07,Café", {}),
+    "json": ("a.json", '[{"id": "07", "name": ["Café"], "brand": "x"}]', {}),
+}
+
+
+@pytest.mark.parametrize("case", TABLES)
+def test_a_table_as_people_save_it_gives_its_names(described, case):
+    name, content, options = TABLES[case]
+    assert described(name, content, **options) == [("07", "Café")]
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "value"),
+    [
+        (b"item|name\n07|Caf\xc3\xa9", "separator", "|"),
+        (b"item,name\n07,Caf\xe9", "encoding", "windows-1252"),
+    ],
+)
+def test_a_refusal_names_the_tables_own_option(described, content, option, value):
+    with pytest.raises(UserError, match=rf"In --item-table: .*--item-table-options\.{option}"):
+        described("a.csv", content)
+    assert described("a.csv", content, item_table_options={option: value}) == [("07", "Café")]

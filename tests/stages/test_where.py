@@ -1,0 +1,62 @@
+import pytest
+
+from w2v_spark.errors import UserError
+from w2v_spark.settings import Settings
+from w2v_spark.stages.read.source import filter_rows, plain_read_errors
+from w2v_spark.stages.read.where import with_numbers
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "{a} >= 4 AND -1.5 < {b} OR {`unit price`}=0",
+        "{A} NOT BETWEEN 1 AND 2 OR {b} in (-4, 5)",
+        "{a} * {b} > n AND {a} - {b} < 1e3 AND {a} > n",
+        "double({a}) < n OR CAST({b} AS INT) < n OR {a}::float < n",
+        "a NOT LIKE 'C%' AND {a} > 536000",
+        "a >= '2011-01-01' AND b IN ('1', \"2\") AND b = 'a > 1' AND a = b",
+        "length(a) > n AND s.a > 1 AND a + INTERVAL 1 DAY > current_date() - 1",
+        "date_column + 1 > a AND try_cast(b AS double) > n",
+    ],
+)
+def test_only_a_text_column_that_is_used_as_a_number_is_cast(marked):
+    condition = marked.replace("{", "").replace("}", "")
+    expected = marked.replace("{", "try_cast(").replace("}", " AS decimal(38, 18))")
+    assert with_numbers(condition, ["a", "b", "unit price"], ["n"])[0] == expected
+
+
+@pytest.fixture
+def kept(spark):
+    def ids_where(condition, *prices):
+        values = ", ".join(f"({id_}, '{price}', '9')" for id_, price in enumerate(prices))
+        frame = spark.sql(f"select * from values {values} as lines(id, price, cost)")
+        with plain_read_errors():
+            return [row.id for row in filter_rows(frame, Settings(where=condition)).collect()]
+
+    return ids_where
+
+
+def test_decimals_and_long_ids_compare_exactly(kept, caplog):
+    assert kept("price > 0 AND trim(price) < 5", "0.85", " 4.5", "0.0", "5") == [0, 1]
+    assert kept("price = 9007199254740993", "9007199254740992", "9007199254740993", "") == [1]
+    assert kept("price > cost", "10", "8.5") == [0]
+    assert not caplog.text
+
+
+def test_a_value_that_is_no_number_is_left_out_and_reported(kept, caplog):
+    assert kept("price >= 4", "4.5", "n/a", "NaN", "price") == [0]
+    assert "takes 'price' for a number, but it holds 'NaN'" in caplog.text
+    assert "such a value: 3" in caplog.text
+
+
+def test_decimal_commas_are_refused_with_a_remedy(kept):
+    with pytest.raises(UserError, match=r"'0,5', and no number.*replace\(price, ',', '.'\)"):
+        kept("price > 1", "1,5", "0,5")
+    assert kept("replace(price, ',', '.') > 1", "1,5", "0,5") == [0]
+
+
+def test_any_other_failed_cast_names_its_value_and_column(spark, kept):
+    if spark.conf.get("spark.sql.ansi.enabled") != "true":
+        pytest.skip("without ANSI mode, such a cast gives null")
+    with pytest.raises(UserError, match=r"'soon'.*date\(price\).*try_cast"):
+        kept("date(price) > '2020-01-01'", "2021-01-01", "soon")
