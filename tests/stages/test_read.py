@@ -199,6 +199,17 @@ def test_a_run_does_not_read_its_own_output(texts_in, tmp_path, caplog):
     assert "lies inside the input" in caplog.text
 
 
+def test_a_connect_server_reads_alike_and_never_sees_a_later_checkpoint(connect, tmp_path):
+    times = pa.array([10**9], pa.timestamp("ns"))
+    pq.write_table(pa.table({"time": times}), tmp_path / "a.parquet")
+    frame = read.read_source(connect, Settings(input=tmp_path, output=tmp_path / "model"))
+    (tmp_path / "model.checkpoint").mkdir()
+    (tmp_path / "model.checkpoint" / "state.json").write_text("{}")
+    assert frame.collect() == [(datetime.datetime(1970, 1, 1, 0, 0, 1),)]
+    with pytest.raises(UserError, match="Cannot use --where"):
+        read.filter_rows(frame, Settings(where="nothing > 1"))
+
+
 def test_a_file_that_vanishes_is_worth_a_retry(spark, tmp_path):
     (tmp_path / "a.txt").write_text("a")
     frame = read.read_source(spark, Settings(input=tmp_path))

@@ -30,4 +30,4 @@ def count_markup(column: pa.Array) -> Counter[str]:
         sign: len(starts.filter(pc.match_substring_regex(starts, pattern)))
         for sign, pattern in _SIGNS.items()
     }
-    return Counter(found, sampled_rows=len(starts))
+    return Counter(found | {"sampled_rows": len(starts)})

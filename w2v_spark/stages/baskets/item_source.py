@@ -2,7 +2,7 @@
 
 import logging
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
@@ -48,8 +48,8 @@ def read_item_table(spark: SparkSession, settings: "Settings") -> DataFrame:
             log.warning("%s", _about_item_table(warning))
         return descriptions
     # An attempt that found the columns knows better what is wrong.
-    _, error = max(failures, key=lambda failure: failure[0])
-    raise UserError(_about_item_table(str(error)))
+    _, likeliest = max(failures, key=lambda failure: failure[0])
+    raise UserError(_about_item_table(str(likeliest)))
 
 
 def described_by(table: DataFrame, key: str, columns: dict[str, str]) -> DataFrame:
@@ -97,7 +97,8 @@ def _ways_to_read(settings: "Settings") -> list["SourceSettings"]:
 
     def source(options: dict[str, str]) -> "SourceSettings":
         named = {name: options[name] for name in _SETTINGS_AS_OPTIONS if name in options}
-        given = named | {
+        given: dict[str, Any] = {
+            **named,
             "input": base.input,
             "reader_options": {name: options[name] for name in options if name not in named},
             "max_malformed_share": settings.max_malformed_share,

@@ -109,18 +109,23 @@ def _mistake_in_files(failure: Exception) -> str | None:
         )
     if classes & _MISFIT_CLASSES:
         return (
-            f"The input's rows or files do not agree: {_root_cause(failure)}. "
+            f"The input's rows or files do not agree: {_first_sentence(_root_cause(failure))}. "
             "Give each column one type, or leave the odd files out with a glob."
         )
     if classes & _CAST_CLASSES:
-        reason = re.split(r"\. (?:Correct|Use|If necessary) ", reason_of(failure))[0]
+        reason = _first_sentence(reason_of(failure))
         if found := _SQL_FRAGMENT.search(said):
             reason += f", in {found['line'][len(found['before']) :][: len(found['marks'])]}"
         return (
-            f"A value does not suit --where: {reason.rpartition('] ')[2]}. Correct it, or convert "
+            f"A value does not suit --where: {reason}. Correct it, or convert "
             "its column with try_cast or try_to_timestamp, which give null for such a value."
         )
     return None
+
+
+def _first_sentence(reason: str) -> str:
+    """Without the error's class, and without Spark's advice, which is for a program."""
+    return re.split(r"\. [A-Z]", re.sub(r"^.*?\[[A-Z_.]+\] ", "", reason))[0]
 
 
 def _root_cause(failure: Exception) -> str:

@@ -150,7 +150,9 @@ def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: f
         return Source(frame)
     # Spark refuses a query on the corrupt records alone.
     counts = map(sql.count, (sql.lit(1), frame[_CORRUPT], frame[quoted(fields[0])]))
-    rows, malformed, _, example = frame.agg(*counts, sql.min(_CORRUPT)).collect()[0]
+    # A regular expression also replaces invalid bytes, which Spark Connect could not send.
+    shown = sql.regexp_replace(sql.substring(_CORRUPT, 1, 100), r"\s+", " ")
+    rows, malformed, _, example = frame.agg(*counts, sql.min(shown)).collect()[0]
     fault = f"like {example!r:.60}, they are not valid JSON, and count as empty"
     warning = tolerate(malformed, rows, max_malformed_share, fault, remedy)
     return Source(frame.drop(_CORRUPT), malformed, [warning])

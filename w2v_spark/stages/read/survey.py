@@ -110,12 +110,9 @@ def _judged_rows(listing: Listing, width: int, options: dict[str, str]) -> DataF
     whole = {"header": "false", "mode": "PERMISSIVE", "columnnameofcorruptrecord": "misfit"}
     reader = listing.reader(options | whole).schema(_text_schema([*fields, "misfit"]))
     in_first_block = sql.input_file_block_start() == 0
-    rows = reader.csv(listing.patterns).selectExpr(
-        "misfit",
-        f"array_join(array({', '.join(fields)}), '{JOINT}', '') AS joined",
-    )
-    rows = rows.withColumns(
+    rows = reader.csv(listing.patterns).withColumns(
         {
+            "joined": sql.array_join(sql.array(*fields), JOINT, ""),
             "file": sql.input_file_name(),
             "place": sql.when(in_first_block, sql.monotonically_increasing_id()),
         }
@@ -123,7 +120,9 @@ def _judged_rows(listing: Listing, width: int, options: dict[str, str]) -> DataF
     separator = options.get("sep", options.get("delimiter", ",")).replace("\\t", "\t")
     quote = options.get("quote", '"')
     misfit, text = rows["misfit"], sql.coalesce("misfit", "joined")
-    lines = sql.when(text.contains("\n"), _count(text, r"(?md)^.*\S")).otherwise(1)
+    # Null for the usual row, which then costs no regular expression.
+    text = sql.when(text.contains("\n"), text)
+    lines = sql.coalesce(_count(text, r"(?md)^.*\S"), sql.lit(1))
     unclosed, run_on = _quoting_faults(misfit, re.escape(separator), re.escape(quote))
     like_rows = _reads_like_rows(text, lines, separator, width) if quote else sql.lit(False)
     return rows.withColumns(
@@ -144,7 +143,7 @@ def _judged_rows(listing: Listing, width: int, options: dict[str, str]) -> DataF
 def _is_overfull(misfit: Column, fields: list[str], options: dict[str, str]) -> Column:
     """A row that is too short only lacks values, and one with empty fields to spare loses none."""
     spare = [f"spare{i}" for i in range(_SPARE_FIELDS)]
-    dialect = {k: options[k] for k in ("sep", "delimiter", "quote", "escape") if k in options}
+    dialect = {k: v for k, v in options.items() if k in ("sep", "delimiter", "quote", "escape")}
     wide = sql.from_csv(misfit, _text_schema(fields + spare), dialect)
     return sql.coalesce(*(wide[name] for name in spare), sql.lit("")).rlike(r"\S")
 

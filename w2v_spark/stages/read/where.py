@@ -59,7 +59,8 @@ def filter_rows(frame: DataFrame, settings: "SourceSettings") -> DataFrame:
         numbers = [f.name for f in frame.schema if isinstance(f.dataType, NumericType)]
         condition, converted = with_numbers(settings.where, texts, numbers)
         kept = frame.where(condition)
-        _ = kept.schema  # Spark Connect would not look at the condition until a later job.
+        # Spark Connect would not look at the condition until a later job.
+        _ = kept.select(sql.lit(1)).schema
         if converted:
             _report_other_values(frame, condition, converted)
     return kept
