@@ -1,13 +1,20 @@
 import json
+import os
+import re
+import shutil
+from errno import ENOSPC
+from unittest.mock import Mock
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from gensim.models import KeyedVectors
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.model.samples import keyed_vectors, random_model, shop_model
+from tests.model.samples import contents, keyed_vectors, random_model, shop_model
 from w2v_spark import UserError, load
+from w2v_spark.model.formats import exporting
 from w2v_spark.model.formats.exporting import export
 from w2v_spark.model.formats.importing import read_vectors
 
@@ -15,7 +22,7 @@ MODEL = random_model(["the", "汉字", "😀", "tiếng_việt", "2024", *map(st
 AWKWARD = ["whole milk", "whole_milk", "whole\tmilk", "汉字", "😀", "a\nb", ""]
 
 
-@pytest.mark.parametrize("name", ["vectors", "vectors.gz"])
+@pytest.mark.parametrize("name", ["vectors", "vectors.gz", "vectors.bz2"])
 @pytest.mark.parametrize("kind", ["text", "binary"])
 def test_gensim_loads_an_export_and_changed_tokens_are_reported(tmp_path, run_cli, kind, name):
     model, output = random_model(AWKWARD), tmp_path / name
@@ -33,7 +40,7 @@ def test_gensim_loads_an_export_and_changed_tokens_are_reported(tmp_path, run_cl
 
 
 @given(
-    st.lists(st.text("a_2 \n\t\xa0\0é汉", max_size=3), min_size=1, max_size=20, unique=True),
+    st.lists(st.text("a_2. \n\t\xa0\0\1é汉", max_size=3), min_size=1, max_size=20, unique=True),
     st.sampled_from(["word2vec-text", "word2vec-binary"]),
     st.integers(1, 3),
 )
@@ -85,6 +92,7 @@ def test_an_export_replaces_nothing_unasked_and_stays_out_of_the_model(tmp_path,
         ("v.txt", {}),
         ("v.bin", {"binary": True}),
         ("v.bin.gz", {"binary": True}),
+        ("v.txt.bz2", {}),
         ("glove", {"write_header": False}),
     ],
 )
@@ -94,6 +102,9 @@ def test_what_gensim_writes_is_imported_exactly(tmp_path, run_cli, name, options
     imported = load(tmp_path / "model")
     assert imported.words == MODEL.words
     assert np.array_equal(imported.vectors, MODEL.vectors)
+    run_cli("import", tmp_path / name, "--output", tmp_path / "first", "--limit", 3)
+    assert load(tmp_path / "first").words == MODEL.words[:3]
+    assert np.array_equal(load(tmp_path / "first").vectors, MODEL.vectors[:3])
 
 
 @pytest.mark.parametrize("ending", [b"", b"\n"])
@@ -134,6 +145,8 @@ def test_odd_but_readable_text_loses_no_word(tmp_path, run_cli):
         (b"2 2\na 1 2\nb 3\n", "line 3 "),
         (b"a 1 2\nb 3 4 5\n", "line 2 "),
         (b"a 1,5 2\n", "line 1 "),
+        ("1 2\nHà Nội 1,5 2,5\n".encode(), "line 2 .*decimal points"),
+        (b"2 2\na 1 2 3\nb 4 5 6\n", "more than the header's 2 numbers"),
         (b"a 1 2\nb nan 4\n", "word 2, 'b', has NaN"),
         (b"99999999999999 300\nword \0\0", "word 1 of 99,999,999,999,999"),
         (b"1 999999999\n", "dimensions"),
@@ -143,4 +156,73 @@ def test_odd_but_readable_text_loses_no_word(tmp_path, run_cli):
 def test_a_bad_file_is_refused_and_nothing_is_published(tmp_path, run_cli, content, message):
     (tmp_path / "v").write_bytes(content)
     status, _, err = run_cli("import", tmp_path / "v", "--output", tmp_path / "model")
-    assert (status, message in err, (tmp_path / "model").exists()) == (2, True, False), err
+    assert (status, (tmp_path / "model").exists()) == (2, False)
+    assert re.search(message, err)
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "warning"),
+    [
+        ("2 2\nHà Nội 1 2\nHuế 3 4\n", ["Hà Nội", "Huế"], ""),
+        ("Hà Nội 1 2\nHuế 3 4\n", ["Hà Nội", "Huế"], ""),
+        ("2 2\n\1 1 2\nb 3 4\n", ["\1", "b"], ""),
+        ("3 2\ncat 1 2\n 5 6\ndog 3 4\n", ["cat", "dog"], "without a word were left out (1): [3]"),
+        ("2 2\nLima 1 2\nRoute 66 3 4\n", ["Lima", "Route 66"], "in a number (1): ['Route 66']"),
+    ],
+)
+def test_text_is_read_as_text_whatever_its_words(tmp_path, caplog, text, words, warning):
+    (tmp_path / "v").write_text(text)
+    imported = read_vectors(str(tmp_path / "v"))
+    assert (imported.words, imported.vectors.tolist()) == (words, [[1, 2], [3, 4]])
+    assert (warning in caplog.text, bool(caplog.text)) == (True, bool(warning))
+
+
+def test_each_refusal_names_a_remedy_that_works(tmp_path):
+    def refused(path, remedy):
+        with pytest.raises(UserError, match=remedy):
+            read_vectors(str(path))
+
+    keyed_vectors(random_model(2)).save(str(pickled := tmp_path / "v.kv"))
+    refused(pickled, "never opened here: load it in gensim, .* `save_word2vec_format`")
+    KeyedVectors.load(str(pickled)).save_word2vec_format(str(plain := tmp_path / "v.vec"))
+    for kind in ("zip", "gztar", "xztar"):
+        archive = shutil.make_archive(tmp_path / "packed", kind, tmp_path, "v.vec")
+        refused(archive, "Unpack a .zip, .tar or .xz")
+    for extension in ("gz", "bz2", "zst", "lz4"):
+        refused(shutil.copy(plain, f"{plain}.{extension}"), "take the last extension off")
+        export(MODEL, "word2vec-text", f"{plain}.{extension}", limit=99)
+        assert read_vectors(f"{plain}.{extension}").words == MODEL.words[:99]
+        os.truncate(f"{plain}.{extension}", 999)
+        refused(f"{plain}.{extension}", "Copy it again")
+    assert read_vectors(str(plain)).words == ["w0", "w1"]
+
+    plain.write_text(glove := "Lima 1 2\nRoute 66 3 4\n")
+    refused(plain, "if 'Route 66' is the word, add a first line 'WORDS 2'")
+    plain.write_text(f"2 2\n{glove}")
+    assert read_vectors(str(plain)).words == ["Lima", "Route 66"]
+
+
+def test_capitals_that_embed_would_lose_get_a_warning_whose_remedy_works(tmp_path, run_cli):
+    (tmp_path / "v").write_text("Paris 1 2\nThe 3 4\nthe 5 6\n<UNK> 7 8")
+    command = ("import", tmp_path / "v", "--output", tmp_path / "m", "--tokenizer", "unicode")
+    assert "(1): ['Paris']. To keep them, import with --no-lowercase" in run_cli(*command)[2]
+    assert "never find" not in run_cli(*command, "--overwrite", "--no-lowercase")[2]
+    assert load(tmp_path / "m").embed("Paris!").tolist() == [1, 2]
+
+
+def test_a_projector_export_that_fails_leaves_all_three_old_files(tmp_path, monkeypatch):
+    export(shop_model(), "projector", str(tmp_path))
+    before = contents(tmp_path)
+    # The vectors are written by then.
+    monkeypatch.setattr(exporting, "_tab_separated", Mock(side_effect=OSError(ENOSPC, "full")))
+    with pytest.raises(OSError, match="full"):
+        export(random_model(), "projector", str(tmp_path))
+    assert contents(tmp_path) == before
+
+
+def test_the_serving_export_reads_both_matrices(tmp_path, run_cli):
+    shop_model().save(tmp_path / "model")
+    command = ("export", tmp_path / "model", "--format", "serving", "--output", tmp_path / "s")
+    assert run_cli(*command, "--matrix", "sum")[0] == 2
+    assert run_cli(*command, "--limit", 2)[0] == 0
+    assert pq.read_table(tmp_path / "s")["word"].to_pylist() == ["A1", "B2"]

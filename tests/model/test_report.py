@@ -45,7 +45,14 @@ def opened(tmp_path_factory):
         settings={"input": MARKUP},
         baskets=[
             {"method": method, "k": 10, "hit_rate": 0.2, "ndcg": 0.1, "coverage": 1, "queries": 400}
-            for method in ("model", "weighted co-occurrence")
+            | later
+            for method, later in [
+                ("weighted co-occurrence", {}),
+                ("model", {"standard_error": 0.031, "overall_hit_rate": 0.19}),
+            ]
+        ],
+        histories=[
+            {"method": "model", "k": 10, "precision": 0.07, "standard_error": 0.004, "customers": 9}
         ],
     )
     files = {"long" * 20: "nhất nhật 1\nnhất hòa 2\nnhất no 3", "q.txt": ": <i>\nA1 B2 C3 D4"}
@@ -83,8 +90,10 @@ def test_the_report_works_offline_and_tokens_stay_text(page):
     fetched = "performance.getEntriesByType('resource').length"
     assert page.value(f"[window.ran ?? null, document.images.length, {fetched}]") == [None, 0, 0]
     text = page.value("document.body.innerText")
-    for shown in ("12,345", "q.txt", "<i>", "2 of 3", "0.200 ± 0.020", "10.0K", *MARKUP):
+    for shown in ("12,345", "q.txt", "<i>", "2 of 3", "10.0K", *MARKUP):
         assert shown in text
+    assert page.texts("#scores .score")[:3] == ["0.200 ± 0.020", "0.200 ± 0.031", "0.070 ± 0.004"]
+    assert "0.190 with unknown items" in text
 
 
 @pytest.mark.parametrize(
@@ -142,7 +151,7 @@ def test_every_score_is_in_view_on_a_phone(page):
     page.resize(360, 740)
     boxes = page.boxes("#scores .score")
     page.resize(1280, 1000)
-    assert len(boxes) == 5
+    assert len(boxes) == 6
     assert all(0 <= box["left"] < box["right"] <= 360 for box in boxes)
 
 
@@ -168,7 +177,7 @@ def test_the_standard_error_of_a_correlation_is_its_spread_over_samples():
     ranks = np.argsort(np.argsort([first, first + noise]))
     found = 1 - 6 * ((ranks[0] - ranks[1]) ** 2).sum(axis=1) / (200**3 - 200)
     result = {"file": "f", "kind": "pairs", "answered": 200, "total": 200, "coverage": 1}
-    (table,) = score_tables([result | {"score": found.mean()}], [])
+    (table,) = score_tables({}, [result | {"score": found.mean()}])
     assert float(table.rows[0].error.removeprefix("± ")) == pytest.approx(found.std(), rel=0.1)
 
 

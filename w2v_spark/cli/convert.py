@@ -5,6 +5,7 @@ from typing import Literal
 
 from w2v_spark.cli.results import AsJson, Overwrite, print_json
 from w2v_spark.core.text.tokenizers import Tokenizer
+from w2v_spark.errors import UserError
 from w2v_spark.model import load
 from w2v_spark.model.formats.exporting import ExportFormat, export, export_files
 from w2v_spark.model.formats.importing import ImportFormat, read_vectors
@@ -33,14 +34,20 @@ def export_command(
 
     Args:
         model: The model's folder.
-        format: numpy is an .npz of words, vectors and counts; projector is a folder.
-        output: Where to write. A word2vec file whose name ends in .gz is compressed.
+        format: numpy is an .npz of words, vectors and counts; projector is a folder; serving is a
+            Parquet file for a vector index that recommends, and serving-history the same for
+            customers' histories.
+        output: Where to write. A word2vec file whose name ends in .gz, .bz2, .zst or .lz4 is
+            compressed.
         matrix: The vectors to write.
         limit: Write only this many of the most frequent words.
     """
+    uses_both = format.startswith("serving")
+    if uses_both and matrix != "input":
+        raise UserError(f"--format {format} uses both matrices. Leave --matrix out.")
     files = export_files(format, output)
     check_new_files(files, overwrite, model)
-    loaded = load(model).with_matrix(matrix)
+    loaded = load(model) if uses_both else load(model).with_matrix(matrix)
     renamed = export(loaded, format, output, limit)
     if renamed:
         shown = [f"{old!r} as {new!r}" for old, new in list(renamed.items())[:_RENAMES_SHOWN]]
@@ -60,19 +67,24 @@ def import_command(
     output: str,
     format: ImportFormat | None = None,
     tokenizer: Literal["whitespace", "unicode", "chinese"] = "whitespace",
+    lowercase: bool | None = None,
+    limit: int | None = None,
     overwrite: Overwrite = False,
     json: AsJson = False,
 ) -> None:
     """Make a model from another tool's vectors.
 
     Args:
-        file: A word2vec or GloVe file, which may end in .gz, or the folder of an MLlib model.
+        file: A word2vec, GloVe or fastText file, which may end in .gz, .bz2, .zst or .lz4; or the
+            folder of an MLlib model.
         output: The folder to publish the model in.
         format: Unset: follows from the content.
-        tokenizer: How `embed` will split text. unicode and chinese also make it lower case.
+        tokenizer: How `embed` will split text.
+        lowercase: Make that text lower case. Unset: only under unicode and chinese.
+        limit: Take only this many of the first words.
     """
     check_output(output, overwrite, [file])
-    model = read_vectors(file, format, Tokenizer(tokenizer))
+    model = read_vectors(file, format, Tokenizer(tokenizer, lowercase), limit)
     publish(model, output, overwrite)
     log.info("Imported %s words of %d numbers to %s", f"{len(model):,}", model.dim, redact(output))
     if json:

@@ -1,9 +1,7 @@
 """Writing vectors in other tools' formats, a block of rows at a time."""
 
-import gzip
 import re
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Literal
 
 import numpy as np
@@ -14,10 +12,14 @@ from w2v_spark import storage
 from w2v_spark.core.arrays import Floats
 from w2v_spark.errors import UserError
 from w2v_spark.model.columns import vector_column
+from w2v_spark.model.formats.compression import packed
+from w2v_spark.model.formats.serving import export_serving
 from w2v_spark.model.model import Model
-from w2v_spark.storage.outputs import whole_file
+from w2v_spark.storage.outputs import whole_file, whole_files
 
-ExportFormat = Literal["word2vec-text", "word2vec-binary", "projector", "numpy"]
+ExportFormat = Literal[
+    "word2vec-text", "word2vec-binary", "projector", "numpy", "serving", "serving-history"
+]
 
 _BLOCK_NUMBERS = 1 << 20
 # None of these formats can escape a character.
@@ -49,6 +51,9 @@ def export(
     """Write the first `limit` words. Returns the new spelling of each that the format forbids."""
     if limit is not None and limit < 1:
         raise UserError(f"--limit cannot be {limit}. Export 1 word or more.")
+    if format.startswith("serving"):
+        export_serving(model, output, limit, history=format == "serving-history")
+        return {}
     renamed = _respell(model.words[:limit], re.compile(_UNWRITABLE[format]))
     words = [renamed.get(word, word) for word in model.words[:limit]]
     vectors = model.vectors[:limit]
@@ -78,10 +83,7 @@ def _respell(words: list[str], unwritable: re.Pattern[str]) -> dict[str, str]:
 
 def _write_word2vec(words: list[str], vectors: Floats, output: str, binary: bool) -> None:
     rows = (row.astype("<f4").tobytes() for row in vectors) if binary else _as_text(vectors, " ")
-    with (
-        whole_file(output) as raw,
-        gzip.open(raw, "wb", 1) if output.endswith(".gz") else nullcontext(raw) as file,
-    ):
+    with whole_file(output) as raw, packed(raw, output) as file:
         pending = bytearray(b"%d %d\n" % vectors.shape)
         for word, row in zip(words, rows, strict=True):
             pending += b"%s %s\n" % (word.encode(), row)
@@ -92,15 +94,13 @@ def _write_word2vec(words: list[str], vectors: Floats, output: str, binary: bool
 
 
 def _write_projector(model: Model, words: list[str], vectors: Floats, files: list[str]) -> None:
-    with whole_file(files[0]) as file:
-        file.writelines(row + b"\n" for row in _as_text(vectors, "\t"))
-    with whole_file(files[1]) as file:
+    with whole_files(files) as (numbers, metadata, config):
+        numbers.writelines(row + b"\n" for row in _as_text(vectors, "\t"))
         # The projector takes a first line as a header only where there are several columns.
-        file.write(_tab_separated(list(model.describe(model.words[0]))))
+        metadata.write(_tab_separated(list(model.describe(model.words[0]))))
         for word, written in zip(model.words, words, strict=False):
-            file.write(_tab_separated([written, *list(model.describe(word).values())[1:]]))
-    with whole_file(files[2]) as file:
-        file.write(_PROJECTOR_CONFIG.encode())
+            metadata.write(_tab_separated([written, *list(model.describe(word).values())[1:]]))
+        config.write(_PROJECTOR_CONFIG.encode())
 
 
 def _tab_separated(values: list[object]) -> bytes:

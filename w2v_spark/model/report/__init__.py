@@ -38,8 +38,6 @@ def render_report(
     manifest, model = model.manifest, model.with_matrix(matrix)
     # What training scored was the input matrix.
     stored = manifest if matrix == "input" else {}
-    results = [*(stored.get("evaluation") or []), *map(model.evaluate, evaluate)]
-    by_file = {result["file"]: result for result in results}
     rounds = manifest.get("rounds") or []
     # From the frequent words down to the rare, where a model's weakness shows first.
     ranks = np.geomspace(min(50, 1 + len(model) // 20), 0.75 * len(model) + 0.25, _SAMPLES)
@@ -47,7 +45,7 @@ def render_report(
         title=title,
         manifest=manifest,
         matrix=matrix,
-        scores=score_tables(list(by_file.values()), stored.get("baskets") or []),
+        scores=score_tables(stored, list(map(model.evaluate, evaluate))),
         previous=stored.get("previous"),
         headline=_headline(model, rounds),
         samples=_entries(model, np.unique(ranks.astype(int) - 1).tolist()),

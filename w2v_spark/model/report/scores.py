@@ -20,6 +20,10 @@ _BASKETS = (
     "The model should beat the other methods, which only count.",
     "NDCG: the same, but a hit counts for less the lower it is listed.",
     "Coverage: the share of the catalogue that is ever listed.",
+    "With unknown items: the hit rate if a hidden item that the model lacks counts as a miss.",
+)
+_HISTORIES = (
+    "Precision at k: the share of the k items listed for a customer that they went on to buy.",
 )
 
 
@@ -38,15 +42,17 @@ class Table(NamedTuple):
     rows: list[Row]
 
 
-def score_tables(evaluation: Sequence[_Result], baskets: Sequence[_Result]) -> list[Table]:
-    """A table for each kind of score that there is."""
+def score_tables(stored: dict[str, Any], fresh: Sequence[_Result] = ()) -> list[Table]:
+    """A table for each kind of score in a manifest. A fresh score replaces that of its file."""
+    by_file = {result["file"]: result for result in (*(stored.get("evaluation") or ()), *fresh)}
 
     def files(kind: str) -> list[Row]:
-        chosen = (result for result in evaluation if result["kind"] == kind)
+        chosen = (result for result in by_file.values() if result["kind"] == kind)
         return [_question_row(PurePath(result["file"]).name, kind, result) for result in chosen]
 
     tables = [
-        Table("Basket completion", _BASKETS, list(map(_basket_row, baskets))),
+        Table("Basket completion", _BASKETS, list(map(_basket_row, stored.get("baskets") or ()))),
+        Table("Next purchases", _HISTORIES, list(map(_history_row, stored.get("histories") or ()))),
         Table("Word pairs", _PAIRS, files("pairs")),
         Table("Analogies", _ANALOGIES, files("analogy")),
     ]
@@ -70,11 +76,21 @@ def _question_row(name: str, kind: str, result: _Result) -> Row:
 def _basket_row(result: _Result) -> Row:
     rate, queries = result["hit_rate"], result["queries"]
     error = result.get("standard_error") or _share_error(rate, queries)
-    details = (
-        f"at {result['k']} · NDCG {result['ndcg']:.3f} · coverage {result['coverage']:.0%} · "
-        f"{queries:,} queries"
-    )
-    return Row(result["method"], rate, f"{rate:.3f}", f"± {error:.3f}", details)
+    details = [
+        f"at {result['k']}",
+        f"NDCG {result['ndcg']:.3f}",
+        f"coverage {result['coverage']:.0%}",
+        f"{queries:,} queries",
+    ]
+    if "overall_hit_rate" in result:
+        details.append(f"{result['overall_hit_rate']:.3f} with unknown items")
+    return Row(result["method"], rate, f"{rate:.3f}", f"± {error:.3f}", " · ".join(details))
+
+
+def _history_row(result: _Result) -> Row:
+    precision, error = result["precision"], f"± {result['standard_error']:.3f}"
+    details = f"at {result['k']} · {result['customers']:,} customers"
+    return Row(result["method"], precision, f"{precision:.3f}", error, details)
 
 
 def _share_error(share: float, size: int) -> float:

@@ -1,0 +1,32 @@
+"""Vector files are compressed, or not, as their names say."""
+
+import gzip
+import io
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import PurePath
+from typing import Any
+
+import pyarrow as pa
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+# Room for the first lines of a text file, by which its format is told.
+_BUFFER_BYTES = 1 << 22
+
+
+def codec_of(name: str) -> str | None:
+    return _CODECS.get(PurePath(name).suffix.lower())
+
+
+def unpacked(raw: pa.NativeFile, name: str) -> io.BufferedReader:
+    return io.BufferedReader(pa.input_stream(raw, codec_of(name)), _BUFFER_BYTES)
+
+
+def packed(raw: pa.NativeFile, name: str) -> AbstractContextManager[Any]:
+    codec = codec_of(name)
+    if codec == "gzip":
+        # Arrow's stream has no choice of level, and digits gain little from a high one.
+        return gzip.open(raw, "wb", 1)
+    stream: AbstractContextManager[Any] = (
+        pa.output_stream(raw, codec) if codec else nullcontext(raw)
+    )
+    return stream

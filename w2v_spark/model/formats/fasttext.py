@@ -1,0 +1,102 @@
+"""Reading fastText's `.bin`: a header, the dictionary, then rows for words and for n-grams."""
+
+import io
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats
+from w2v_spark.core.text.hashing import hashed_ngrams
+from w2v_spark.model.formats.records import MAX_DIM, MAX_WORD_BYTES, Malformed, Records
+from w2v_spark.model.pooling import mean_vectors
+
+_MAGIC = struct.pack("<i", 793712314)
+_VERSIONS = (11, 12)
+_SUPERVISED = 3
+_END_OF_LINE = b"</s>"
+_BLOCK_WORDS = 1 << 14
+_BLOCK_BYTES = 1 << 24
+_DAMAGED = "it is cut short or damaged, in fastText's {}. Copy it again"
+
+
+class FastText(NamedTuple):
+    records: Records
+    counts: dict[bytes, int]
+    ngrams: object
+
+
+def is_fasttext(file: io.BufferedReader) -> bool:
+    return file.peek().startswith(_MAGIC)
+
+
+def read_fasttext(file: io.BufferedReader, limit: int | None) -> FastText:
+    """The first `limit` words, with the vectors that fastText gives them, and every n-gram row."""
+    if file.read(len(_MAGIC)) != _MAGIC:
+        raise Malformed("it does not begin as a fastText .bin does. Leave --format out")
+    version, dim, kind, buckets, shortest, longest = _unpack(file, "<2i24x4i12x", "header")
+    if version not in _VERSIONS:
+        raise Malformed(f"fastText's format {version} is not known here. Import its .vec file")
+    if version == 11 and kind == _SUPERVISED:
+        longest = 0
+    entries, words, pruned = _unpack(file, "<2i12xq", "header")
+    kept = min(words, limit or words)
+    counts = {}
+    # Labels come after the words.
+    for place in range(entries):
+        word, (count,) = _read_word(file), _unpack(file, "<qx", "dictionary")
+        if place < kept:
+            counts[word] = count
+    if pruned >= 0 or _unpack(file, "?", "dictionary")[0]:
+        raise Malformed("it is a quantized fastText model. Import the .bin that it was made from")
+    shape = _unpack(file, "<2q", "vectors")
+    if shape != (words + buckets, dim) or not 0 < dim <= MAX_DIM or len(counts) != kept:
+        raise Malformed(_DAMAGED.format("header"))
+    own = _read_rows(file, kept, dim)
+    _read_rows(file, words - kept, dim, keep=False)
+    rows = _read_rows(file, buckets, dim)
+    if not buckets or longest < max(shortest, 1):
+        return FastText(zip(counts, own, strict=True), counts, None)
+
+    def records() -> Records:
+        spellings = list(counts)
+        for start in range(0, kept, _BLOCK_WORDS):
+            block = spellings[start : start + _BLOCK_WORDS]
+            ngrams = hashed_ngrams(block, shortest, longest, buckets)
+            ngrams = ngrams.keep_tokens(
+                np.repeat([w != _END_OF_LINE for w in block], ngrams.lengths)
+            )
+            # A word's own row counts as one more of its n-grams.
+            sizes = ngrams.lengths[:, None].astype(np.float32)
+            sums = own[start : start + len(block)] + sizes * mean_vectors(ngrams, rows)
+            yield from zip(block, sums / (sizes + 1), strict=True)
+
+    return FastText(records(), counts, (rows, shortest, longest))
+
+
+def _unpack(file: io.BufferedReader, layout: str, part: str) -> tuple[int, ...]:
+    try:
+        return struct.unpack(layout, file.read(struct.calcsize(layout)))
+    except struct.error:
+        raise Malformed(_DAMAGED.format(part)) from None
+
+
+def _read_word(file: io.BufferedReader) -> bytes:
+    word = bytearray()
+    while (byte := file.read(1)) != b"\0":
+        if not byte or len(word) > MAX_WORD_BYTES:
+            raise Malformed(_DAMAGED.format("dictionary"))
+        word += byte
+    return bytes(word)
+
+
+def _read_rows(file: io.BufferedReader, rows: int, dim: int, keep: bool = True) -> Floats:
+    # Grows in place, so a header's claim never decides how much memory is taken.
+    values, left = bytearray(), 4 * rows * dim
+    while left > 0:
+        if not (piece := file.read(min(left, _BLOCK_BYTES))):
+            raise Malformed(_DAMAGED.format("vectors"))
+        left -= len(piece)
+        if keep:
+            values += piece
+    return np.frombuffer(values, "<f4").reshape(-1, dim)

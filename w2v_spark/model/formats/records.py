@@ -1,0 +1,156 @@
+"""Reading word2vec and GloVe files, a word and its vector at a time."""
+
+import codecs
+import io
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice, takewhile
+from typing import Literal
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats
+
+log = logging.getLogger(__name__)
+
+RecordFormat = Literal["word2vec-text", "word2vec-binary", "glove"]
+Records = Iterator[tuple[bytes, Floats]]
+
+MAX_DIM = 1 << 16
+MAX_WORD_BYTES = 1 << 14
+_MAX_LINE_BYTES = 1 << 22
+_HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+(\d{1,18})\s*")
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+# With the numbers that are then refused, lest they pass for a part of the word.
+_NUMBER = re.compile(rb"[-+]?([\d.,]*\d\.?(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_NO_VECTOR_FILE = (
+    "it is neither a word2vec or fastText file nor UTF-8 text with LF or CRLF lines. "
+    "Unpack a .zip, .tar or .xz archive first, and save text as UTF-8. What gensim's `save` "
+    "wrote is a pickle, which is never opened here: load it in gensim, and write its vectors "
+    "with `save_word2vec_format`"
+)
+
+
+class Malformed(ValueError):
+    """A fault in a file. Its text completes the sentence "Cannot import FILE: ..."."""
+
+
+def read_records(
+    file: io.BufferedReader, format: RecordFormat | None, limit: int | None
+) -> tuple[RecordFormat, Records]:
+    """The file's format, unless it is given, and its first `limit` records."""
+    first = file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
+    lines = iter(lambda: file.readline(_MAX_LINE_BYTES), b"")
+    header = None if format == "glove" else _HEADER.fullmatch(first)
+    if header is None:
+        if b"\0" in first or b"\r" in first.strip():
+            raise Malformed(_NO_VECTOR_FILE)
+        if not _final_numbers(first) and not _is_plain_text(first + file.peek()):
+            raise Malformed(_NO_VECTOR_FILE)
+        if format not in (None, "glove"):
+            raise Malformed("its first line is not 'WORDS DIMENSIONS'. Try --format glove")
+        return "glove", _text_records(enumerate(chain([first], lines), 1), None, None, limit)
+    size, dim = map(int, header.groups())
+    if not 0 < dim <= MAX_DIM:
+        raise Malformed(f"its header gives {dim:,} dimensions; 1 to {MAX_DIM:,} are possible")
+    format = format or ("word2vec-text" if _is_text(file.peek(), dim) else "word2vec-binary")
+    if format == "word2vec-text":
+        return format, _text_records(enumerate(lines, 2), size, dim, limit)
+    return format, islice(_binary_records(file, len(first), size, dim), limit)
+
+
+def _is_text(ahead: bytes, dim: int) -> bool:
+    """Whether the first rows end in numbers, whatever their words; or are text with a mistake."""
+    rows = ahead.lstrip().split(b"\n", 2)[:2]
+    return all(_final_numbers(row) >= dim for row in rows if row.strip()) or _is_plain_text(ahead)
+
+
+def _is_plain_text(ahead: bytes) -> bool:
+    with suppress(UnicodeDecodeError):
+        codecs.getincrementaldecoder("utf-8")().decode(ahead[:4096])
+        return not _CONTROL.search(ahead[:4096])
+    return False
+
+
+def _final_numbers(line: bytes) -> int:
+    return sum(1 for _ in takewhile(_NUMBER.fullmatch, reversed(line.split())))
+
+
+def _text_records(
+    lines: Iterator[tuple[int, bytes]], size: int | None, dim: int | None, limit: int | None
+) -> Records:
+    found = 0
+    wordless: list[int] = []
+    numbered: list[str] = []
+    for number, line in lines:
+        if not line.strip():
+            continue
+        dim = dim or max(1, min(_final_numbers(line), len(line.split()) - 1))
+        # From the right, since a word may have spaces in it.
+        fields = line.strip().rsplit(None, dim)
+        if len(fields) == dim and line[:1].isspace():
+            wordless.append(number)
+            continue
+        word, *values = fields
+        _, *more = word.split()
+        ends_in_number = bool(more and _NUMBER.fullmatch(more[-1]))
+        try:
+            if len(values) != dim:
+                raise ValueError(f"it has {len(fields)} fields")
+            vector = np.array(values, np.float32)
+        except ValueError as error:
+            raise Malformed(
+                f"line {number:,} is not a word and {dim} numbers ({error!s:.80}). Mend or delete "
+                "the line: it needs spaces or tabs between its fields, and decimal points"
+            ) from None
+        if ends_in_number:
+            numbered.append(word.decode(errors="replace"))
+            if size is None:
+                raise Malformed(
+                    f"line {number:,} has more than the first line's {dim} numbers. Mend either; "
+                    f"or, if {numbered[0]!r:.60} is the word, add a first line 'WORDS {dim}' with "
+                    "the number of words"
+                )
+        found += 1
+        yield word, vector
+        if found == limit:
+            break
+    else:
+        if size not in (None, found + len(wordless)):
+            raise Malformed(
+                f"its header promises {size:,} words, and it ends after "
+                f"{found + len(wordless):,}. Copy it again, or mend the header"
+            )
+    if numbered and len(numbered) == found:
+        raise Malformed(
+            f"every line has more than the header's {dim} numbers. Mend the header; or, if "
+            f"{numbered[0]!r:.60} is a word, write the spaces in such words as _"
+        )
+    if numbered:
+        message = "By the header's %d dimensions, these words end in a number (%d): %r"
+        log.warning(message, dim, len(numbered), numbered[:5])
+    if wordless:
+        log.warning("Lines without a word were left out (%d): %r", len(wordless), wordless[:5])
+
+
+def _binary_records(file: io.BufferedReader, position: int, size: int, dim: int) -> Records:
+    longest, held, start = MAX_WORD_BYTES + 4 * dim + 1, b"", 0
+    for number in range(1, size + 1):
+        if len(held) - start < longest:
+            held, position, start = held[start:] + file.read(4 * longest), position + start, 0
+        space = held.find(b" ", start, start + MAX_WORD_BYTES)
+        if space < 0 or space + 1 + 4 * dim > len(held):
+            raise Malformed(
+                f"it is cut short or damaged in word {number:,} of {size:,}, "
+                f"at byte {position + start:,}. Copy it again"
+            )
+        # The C tool ends each record with a newline, and gensim does not.
+        yield held[start:space].lstrip(b"\n"), np.frombuffer(held, "<f4", dim, space + 1)
+        start = space + 1 + 4 * dim
+    if (held[start:] + file.read(16)).strip():
+        raise Malformed(
+            f"it goes on at byte {position + start:,}, after the {size:,} words that its header "
+            "promises. Mend the header, or give --format"
+        )
