@@ -12,7 +12,8 @@ from tests.model.samples import contents, officer_model, random_model, shop_mode
 from w2v_spark import UserError, load, storage
 from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.model import Tree
-from w2v_spark.model.formats import layout
+from w2v_spark.model.folder import parts
+from w2v_spark.model.folder.files import Source
 from w2v_spark.model.formats.store import check_output, finish_publishing, publish, read_manifest
 
 OLD, NEW, NEWER = (random_model(6 - seed, 2, seed) for seed in range(3))
@@ -25,7 +26,7 @@ def output(tmp_path):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr(layout, "_PART_BYTES", 3 * 2 * 8)
+    monkeypatch.setattr(parts, "_PART_BYTES", 3 * 2 * 8)
 
 
 def same(first, second):
@@ -96,7 +97,7 @@ def flip_a_vector_bit(folder):
         (flip_a_vector_bit, "damaged"),
         (lambda folder: edit_manifest(folder, words=7), "damaged"),
         (lambda folder: edit_manifest(folder, dim=3), "damaged"),
-        (lambda folder: edit_manifest(folder, format_version=2), "version 2.*Upgrade"),
+        (lambda folder: edit_manifest(folder, format_version=3), "version 3.*Upgrade"),
     ],
 )
 def test_a_folder_that_cannot_load_says_why(output, damage, message):
@@ -253,12 +254,12 @@ def test_a_second_kill_never_takes_the_only_whole_copy(output):
 
 def test_a_model_replaced_during_a_load_is_never_mixed(output, small_parts, monkeypatch):
     OLD.save(output)
-    successor, reads, read_table = random_model(6, 2, seed=9), count(), storage.read_table
+    successor, reads, read_table = random_model(6, 2, seed=9), count(), Source.table
 
-    def replace_before_the_second_part(uri):
+    def replace_before_the_second_part(*arguments):
         if next(reads) == 1:
             successor.save(output, overwrite=True)
-        return read_table(uri)
+        return read_table(*arguments)
 
-    monkeypatch.setattr(storage, "read_table", replace_before_the_second_part)
+    monkeypatch.setattr(Source, "table", replace_before_the_second_part)
     assert same(load(output), successor)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Bools, Floats, Ints
 
 # A tile of scores is small enough to be read back from the cache.
 _TILE_SCORES = 1 << 19
@@ -26,12 +26,17 @@ def unit_rows(matrix: Floats) -> Floats:
 
 
 def top_k(
-    queries: Floats, candidates: Floats, k: int, exclude: tuple[Ints, Ints] | None = None
+    queries: Floats,
+    candidates: Floats,
+    k: int,
+    exclude: tuple[Ints, Ints] | None = None,
+    allowed: Bools | None = None,
 ) -> tuple[Ints, Floats]:
     """For each query, the `k` candidates with the largest dot product: their ids and scores.
 
     The best comes first, and ties go to the lower id. `exclude` pairs query numbers, in rising
-    order, with candidates that they must not get. A row that runs out ends in -1 and -inf.
+    order, with candidates that they must not get, and `allowed` marks those that any may get.
+    A row that runs out ends in -1 and -inf.
     """
     k = min(k, len(candidates))
     ids = np.full((len(queries), k), -1, np.int64)
@@ -43,7 +48,8 @@ def top_k(
     for first in range(0, len(queries), width):
         asking = slice(first, first + width)
         here = slice(*np.searchsorted(askers, [first, first + width]))
-        tiles = _tiles(queries[asking], candidates, height, askers[here] - first, banned[here])
+        pairs = askers[here] - first, banned[here]
+        tiles = _tiles(queries[asking], candidates, height, *pairs, allowed)
         _keep_best(tiles, ids[asking], scores[asking])
     return ids, scores
 
@@ -56,7 +62,12 @@ def _tile_shape(candidates: int, queries: int, k: int) -> tuple[int, int]:
 
 
 def _tiles(
-    queries: Floats, candidates: Floats, height: int, askers: Ints, banned: Ints
+    queries: Floats,
+    candidates: Floats,
+    height: int,
+    askers: Ints,
+    banned: Ints,
+    allowed: Bools | None,
 ) -> Iterator[tuple[int, Floats]]:
     """Each tile's first candidate, and its scores by group, member and query, in one buffer."""
     columns = np.ascontiguousarray(queries.T, np.float32)
@@ -68,6 +79,8 @@ def _tiles(
         scratch[len(offered) : padded] = -np.inf
         here = (banned >= start) & (banned < start + height)
         scratch[banned[here] - start, askers[here]] = -np.inf
+        if allowed is not None:
+            scratch[: len(offered)][~allowed[start : start + height]] = -np.inf
         yield start, scratch[:padded].reshape(-1, _GROUP, len(queries))
 
 

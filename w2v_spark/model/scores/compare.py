@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.text.buffers import ids_among, to_arrow
 from w2v_spark.errors import UserError
-from w2v_spark.model.model import Model
+from w2v_spark.model.contents import Contents
+from w2v_spark.model.matrices import take_rows
 from w2v_spark.model.search import top_k, unit_rows
 
 # Rare words are mostly noise, so only the most frequent of the shared words are compared.
 COMPARED_WORDS, QUERIES, NEIGHBORS = 10_000, 1_000, 10
-ROTATED_ROWS = 1 << 14
+_SOUGHT_WORDS = 1 << 18
 
 
-def compare(model: Model, previous: Model) -> dict[str, Any]:
+def compare(model: Contents, previous: Contents) -> dict[str, Any]:
     """`overlap` is the share of nearest neighbours kept; `drift` the mean of 1 - cosine."""
     rows, now, then = _shared(model, previous)
     overlap = 0.0
@@ -25,28 +27,29 @@ def compare(model: Model, previous: Model) -> dict[str, Any]:
     if len(rows) and model.dim == previous.dim:
         drift = 1 - np.einsum("ij,ij->i", now, then)
         figures["drift"] = float(drift.mean())
-        figures["most_drifted"] = [model.words[row] for row in rows[np.argsort(-drift)[:10]]]
+        most = to_arrow(rows[np.argsort(-drift)[:10]])
+        figures["most_drifted"] = model.word_array.take(most).to_pylist()
     return figures
 
 
-def align(model: Model, previous: Model) -> None:
+def align(model: Contents, previous: Contents) -> None:
     """Rotate the model in place (orthogonal Procrustes). None of its own scores changes."""
     rows, now, then = _shared(model, previous)
     if not len(rows):
         raise UserError("--align has nothing to go by: no word is in the previous model too.")
     left, _, right = np.linalg.svd(now.T.astype(np.float64) @ then)
-    rotation = (left @ right).astype(np.float32)
-    for matrix in (model.vectors, model.tree.vectors if model.tree else model.output_vectors):
-        if matrix is not None:
-            for start in range(0, len(matrix), ROTATED_ROWS):
-                matrix[start : start + ROTATED_ROWS] @= rotation
+    model._rotate((left @ right).astype(np.float32))
 
 
-def _shared(model: Model, previous: Model) -> tuple[Ints, Floats, Floats]:
-    earlier = {word: row for row, word in enumerate(previous.words)}
-    pairs = [(row, earlier[word]) for row, word in enumerate(model.words) if word in earlier]
-    rows, earlier_rows = np.array(pairs[:COMPARED_WORDS], np.int64).reshape(-1, 2).T
-    return rows, unit_rows(model.vectors[rows]), unit_rows(previous.vectors[earlier_rows])
+def _shared(model: Contents, previous: Contents) -> tuple[Ints, Floats, Floats]:
+    """The first rows whose words both models have, and each model's unit vectors for them."""
+    earlier = np.empty(0, np.int32)
+    while len(earlier) < len(model) and np.count_nonzero(earlier >= 0) < COMPARED_WORDS:
+        words = model.word_array[len(earlier) : len(earlier) + _SOUGHT_WORDS]
+        earlier = np.append(earlier, ids_among(previous.word_array, words))
+    rows = np.flatnonzero(earlier >= 0)[:COMPARED_WORDS]
+    now, then = take_rows(model.input_rows, rows), take_rows(previous.input_rows, earlier[rows])
+    return rows, unit_rows(now), unit_rows(then)
 
 
 def _nearest(units: Floats, k: int) -> Ints:

@@ -1,24 +1,28 @@
-"""Scores on analogies and word pairs. Case is ignored, and unknown words are skipped."""
+"""Scores on analogies and word pairs. Case is ignored, and words with no vector are skipped."""
 
+import math
 import os
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Floats
+from w2v_spark.core.text.buffers import strings
 from w2v_spark.errors import UserError
-from w2v_spark.model.model import Model
+from w2v_spark.model.contents import Contents
+from w2v_spark.model.matrices import read_rows, take_rows
 from w2v_spark.model.scores.questions import Analogies, Pairs, read_questions
 from w2v_spark.model.search import top_k, unit_rows
 from w2v_spark.storage import redact
 
 __all__ = ["evaluate_file", "read_questions"]
 
+_LISTED_WORDS = 1 << 16
+
 
 def evaluate_file(
-    model: Model, path: str | os.PathLike[str], restrict: int = 30_000
+    model: Contents, path: str | os.PathLike[str], restrict: int = 30_000
 ) -> dict[str, Any]:
     """Accuracy among the first `restrict` words (0: all), or Spearman's correlation over all.
 
@@ -33,13 +37,16 @@ def evaluate_file(
     return file | {"kind": "analogy"} | _score_analogies(model, questions, restrict or len(model))
 
 
-def _score_analogies(model: Model, analogies: Analogies, limit: int) -> dict[str, Any]:
-    find, main_spelling = _finder(model, limit)
+def _score_analogies(model: Contents, analogies: Analogies, limit: int) -> dict[str, Any]:
+    rows: dict[str, int] = {}
+    # For each row, that of the word's most frequent spelling in any case.
+    main_spelling = np.array([rows.setdefault(word, row) for row, word in _upper(model, limit)])
     asked = [question for section in analogies.sections.values() for question in section]
-    ids = np.array([[find(word) for word in question] for question in asked])
+    spellings = _spellings(model, {word for question in asked for word in question})
+    ids = np.array([[_row(rows, spellings[word]) for word in question] for question in asked])
     answered = ids.min(axis=1) >= 0
     ids = ids[answered]
-    unit = unit_rows(model.vectors[:limit])
+    unit = unit_rows(read_rows(model.input_rows, 0, limit))
     # Enough candidates to get past every spelling of the three words given.
     k = 3 * int(np.bincount(main_spelling).max()) + 1
     best = main_spelling[top_k(unit[ids[:, 1]] - unit[ids[:, 0]] + unit[ids[:, 2]], unit, k)[0]]
@@ -50,7 +57,9 @@ def _score_analogies(model: Model, analogies: Analogies, limit: int) -> dict[str
 
     def summary(rows: slice) -> dict[str, Any]:
         count = int(answered[rows].sum())
-        return _summary(int(correct[rows].sum()) / max(count, 1), count, len(asked[rows]))
+        score = int(correct[rows].sum()) / max(count, 1)
+        error = math.sqrt(score * (1 - score) / count) if count else None
+        return _summary(score, error, count, len(asked[rows]))
 
     sections, start = [], 0
     for name, section in analogies.sections.items():
@@ -59,31 +68,55 @@ def _score_analogies(model: Model, analogies: Analogies, limit: int) -> dict[str
     return summary(slice(None)) | {"sections": sections}
 
 
-def _score_pairs(model: Model, pairs: Pairs) -> dict[str, Any]:
-    find, _ = _finder(model, len(model))
-    ids = np.array([[find(first), find(second)] for first, second, _ in pairs.pairs])
-    answered = (ids >= 0).all(axis=1)
+def _score_pairs(model: Contents, pairs: Pairs) -> dict[str, Any]:
+    asked = [word for first, second, _ in pairs.pairs for word in (first, second)]
+    spellings = _spellings(model, set(asked))
+    wanted, rows = set().union(*spellings.values()), dict[str, int]()
+    for row, word in _upper(model, len(model)):
+        if word in wanted:
+            rows.setdefault(word, row)
+    ids = np.array([_row(rows, spellings[word]) for word in asked])
+    vectors, composed = take_rows(model.input_rows, ids.clip(0)), np.zeros(len(ids), np.bool_)
+    if model.subwords is not None:
+        unseen = np.flatnonzero(ids < 0)
+        spelt = strings(model.tokenizer.normalize(asked[place]) for place in unseen)
+        vectors[unseen], composed[unseen] = model.subwords.compose(spelt)
+    answered = ((ids >= 0) | composed).reshape(-1, 2).all(axis=1)
     given = np.array([score for _, _, score in pairs.pairs])[answered]
-    cosines = unit_rows(model.vectors[ids[answered]]).prod(axis=1).sum(axis=1)
+    cosines = unit_rows(vectors.reshape(-1, 2, model.dim)[answered]).prod(axis=1).sum(axis=1)
     varied = len(np.unique(given)) > 1 and len(np.unique(cosines)) > 1
     score = float(np.corrcoef(_ranks(given), _ranks(cosines))[0, 1]) if varied else 0.0
-    return _summary(score, int(answered.sum()), len(ids))
+    error = None
+    if varied and len(given) > 3:
+        # The variance of Fisher's z for a rank correlation, carried back to the score.
+        error = (1 - score**2) * math.sqrt((1 + score**2 / 2) / (len(given) - 3))
+    summary = _summary(score, error, len(given), len(answered))
+    if model.subwords is not None:
+        summary["composed"] = int(composed.reshape(-1, 2).any(axis=1)[answered].sum())
+    return summary
 
 
-def _summary(score: float, answered: int, total: int) -> dict[str, Any]:
-    return {"score": score, "answered": answered, "total": total, "coverage": answered / total}
+def _summary(score: float, error: float | None, answered: int, total: int) -> dict[str, Any]:
+    counts = {"answered": answered, "total": total, "coverage": answered / total}
+    return {"score": score, **counts, "standard_error": error}
 
 
-def _finder(model: Model, limit: int) -> tuple[Callable[[str], int], Ints]:
-    """A word's id or -1, and for each id that of its most frequent spelling in any case."""
-    ids: dict[str, int] = {}
-    main = [ids.setdefault(word.upper(), row) for row, word in enumerate(model.words[:limit])]
+def _upper(model: Contents, limit: int) -> Iterator[tuple[int, str]]:
+    """The first rows and their words in upper case, without a list of them all."""
+    words = model.word_array[:limit]
+    for start in range(0, len(words), _LISTED_WORDS):
+        yield from enumerate(
+            map(str.upper, words[start : start + _LISTED_WORDS].to_pylist()), start
+        )
 
-    @cache
-    def find(word: str) -> int:
-        return ids.get(word.upper(), ids.get(model.tokenizer.normalize(word).upper(), -1))
 
-    return find, np.array(main)
+def _spellings(model: Contents, words: set[str]) -> dict[str, tuple[str, str]]:
+    """Each word in upper case: as it is written, and as the tokenizer spells it."""
+    return {word: (word.upper(), model.tokenizer.normalize(word).upper()) for word in words}
+
+
+def _row(rows: dict[str, int], spellings: tuple[str, str]) -> int:
+    return rows.get(spellings[0], rows.get(spellings[1], -1))
 
 
 def _ranks(values: Floats) -> Floats:

@@ -1,0 +1,83 @@
+"""The arguments of a query, in the forms that callers write them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
+from typing import Any, get_args
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats
+from w2v_spark.errors import UserError
+
+# An integer is the id of an item.
+Word = str | int
+Term = Word | Floats
+# One term, several, or a weight for each. A list of numbers may also be one vector.
+Terms = Term | Iterable[Term | float | tuple[Term, float]] | Mapping[Any, float] | None
+
+
+def as_word(word: object) -> str:
+    """An id as training spells it, where 34 and 34.0 are both "34"."""
+    if isinstance(word, float | np.floating) and float(word).is_integer():
+        word = int(word)
+    return str(word)
+
+
+def weighted_terms(
+    terms: Any, dim: int, is_known: Callable[[str], bool]
+) -> list[tuple[str | Floats, float]]:
+    """Each word or vector of one side of a query, with its weight."""
+    if terms is None:
+        return []
+    if isinstance(terms, Mapping):
+        pairs = list(terms.items())
+    else:
+        is_one = isinstance(terms, str) or not isinstance(terms, Iterable)
+        listed = [terms] if is_one else list(terms)
+        if not is_one and _is_vector(listed, dim, is_known):
+            listed = [listed]
+        elif _is_pair(terms, dim) and not isinstance(terms[1], int):
+            listed = [terms]
+        pairs = [term if _is_pair(term, dim) else (term, 1) for term in listed]
+    for term, weight in pairs:
+        if not (isinstance(weight, Real) and np.isfinite(float(weight))):
+            raise UserError(f"The weight of {term!r:.60} cannot be {weight!r}. Give a number.")
+    return [(_term(term, dim), float(weight)) for term, weight in pairs]
+
+
+def checked_k(k: int) -> int:
+    if k < 1:
+        raise UserError(f"k cannot be {k}. Ask for 1 result or more.")
+    return k
+
+
+def check_choice(name: str, value: str, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise UserError(f"There is no {name} {value!r}. Use {' or '.join(get_args(choices))}.")
+
+
+def _is_vector(listed: list[Any], dim: int, is_known: Callable[[str], bool]) -> bool:
+    if not listed or not all(isinstance(number, Real) for number in listed):
+        return False
+    if not all(isinstance(number, int | np.integer) for number in listed):
+        return len(listed) == dim or not (len(listed) == 2 and isinstance(listed[0], int))
+    # Exactly `dim` integers are ids only if they could be a basket.
+    return len(listed) == dim and not (len(set(listed)) == dim and all(map(is_known, listed)))
+
+
+def _is_pair(term: Any, dim: int) -> bool:
+    if not (isinstance(term, tuple | list) and len(term) == 2 and isinstance(term[1], Real)):
+        return False
+    return dim != 2 or not isinstance(term[0], Real)
+
+
+def _term(term: Any, dim: int) -> str | Floats:
+    if isinstance(term, str | int | np.integer):
+        return str(term)
+    try:
+        vector = np.asarray(term, np.float64)
+    except (TypeError, ValueError):
+        raise UserError(f"{term!r:.60} is no word, id, vector or (word, weight).") from None
+    if vector.shape != (dim,) or not np.isfinite(vector).all():
+        raise UserError(f"A query vector must be {dim} finite numbers.")
+    return vector

@@ -1,0 +1,1 @@
+"""A model on storage: its files, and how it is published and found."""

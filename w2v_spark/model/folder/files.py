@@ -1,0 +1,189 @@
+"""Writing and reading one file of a model, so that two models' files are never taken for one's."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from w2v_spark import storage
+from w2v_spark.core.text.buffers import to_bytes, to_numpy
+from w2v_spark.errors import UserError
+
+SUCCESS = "_SUCCESS"
+MANIFEST = "manifest.json"
+MLLIB_METADATA = "metadata/part-00000"
+# Present while a folder is written or emptied, so that the next run knows the remains as ours.
+UNFINISHED = "_UNFINISHED"
+
+ANOTHER_WRITER = "another job is publishing there too. Give each job its own --output"
+
+
+class Written(NamedTuple):
+    """A file's SHA-256 and, if it has vectors, that of its other columns, which are read alone."""
+
+    name: str
+    checksum: str
+    labels: str | None = None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One writer's hold on a folder. A later writer takes it over, and the earlier one stops."""
+
+    folder: str
+    token: bytes
+
+    @classmethod
+    def take(cls, folder: str) -> "Claim":
+        claim = cls(folder, uuid.uuid4().hex.encode())
+        storage.write_bytes(storage.join(folder, UNFINISHED), claim.token)
+        return claim
+
+    def write(self, name: str, content: bytes | pa.Buffer) -> None:
+        self._check()
+        storage.write_bytes(storage.join(self.folder, name), content)
+
+    def delete(self, name: str) -> None:
+        self._check()
+        storage.delete(storage.join(self.folder, name))
+
+    def _check(self) -> None:
+        with suppress(FileNotFoundError):
+            if storage.read_bytes(storage.join(self.folder, UNFINISHED)) == self.token:
+                return
+        raise OSError(ANOTHER_WRITER)
+
+
+def write_part(claim: Claim, name: str, table: pa.Table, labels: pa.Table | None = None) -> Written:
+    # Floats neither compress nor repeat, so no time goes on trying.
+    flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    pq.write_table(
+        table,
+        sink := pa.BufferOutputStream(),
+        compression=dict.fromkeys(flat, "snappy") or "none",
+        use_dictionary=False,
+        write_statistics=flat,
+        write_page_checksum=True,
+    )
+    claim.write(name, content := sink.getvalue())
+    return Written(name, _sha256(content), None if labels is None else _sha256_of_columns(labels))
+
+
+def copy_part(source: str, name: str, claim: Claim) -> Written:
+    try:
+        content = storage.read_bytes(storage.join(source, name))
+    except FileNotFoundError:
+        raise OSError(ANOTHER_WRITER) from None
+    claim.write(name, content)
+    return Written(name, _sha256(content))
+
+
+def with_checksums(manifest: dict[str, Any], parts: list[Written]) -> dict[str, Any]:
+    parts = sorted(parts, key=lambda part: (len(part.name), part.name))
+    checksums = {
+        "published": manifest["published"],
+        "files": {part.name: part.checksum for part in parts},
+        "labels": {part.name: part.labels for part in parts if part.labels},
+    }
+    return manifest | {"files": [part.name for part in parts], "checksums": checksums}
+
+
+def checksums_in(manifest: dict[str, Any], of: str = "files") -> dict[str, str]:
+    """Empty for a model that release 0.1.0 wrote, even one that it loaded with checksums."""
+    checksums = manifest.get("checksums")
+    return checksums[of] if checksums and checksums["published"] == manifest["published"] else {}
+
+
+@dataclass(eq=False)
+class Source:
+    """The files that one manifest lists, each from the first of `folders` that has it.
+
+    A file that is damaged, or not the one that was published, raises `ValueError`.
+    """
+
+    folders: list[str]
+    checksums: dict[str, str]
+    label_checksums: dict[str, str]
+    # Neighbouring rows, and a row's two vectors, lie in one file and are asked for in turn.
+    _latest: tuple[str, pa.Table] | None = None
+
+    @classmethod
+    def of(cls, folders: Sequence[str], manifest: dict[str, Any]) -> "Source":
+        # The working directory may change, and a link be moved, before a matrix is read.
+        places = [each if storage.is_remote(each) else storage.resolve(each) for each in folders]
+        return cls(places, checksums_in(manifest), checksums_in(manifest, "labels"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": None}
+
+    def table(self, name: str) -> pa.Table:
+        if (latest := self._latest) and latest[0] == name:
+            return latest[1]
+        self._latest = latest = None
+        with storage.reader(self._place(name)) as file:
+            content = file.read_buffer()
+        if self.checksums:
+            _check(name, _sha256(content), self.checksums)
+        try:
+            file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+            table = file.read()
+        except OSError as error:
+            raise ValueError(str(error)) from None
+        self._latest = name, table
+        return table
+
+    def labels(self, name: str) -> tuple[pa.Table, list[str]]:
+        """The columns of a file that are not vectors, and the names of those that are."""
+        with storage.reader(self._place(name)) as file:
+            parquet = pq.ParquetFile(file)
+            vectors = vector_columns(parquet.schema_arrow)
+            table = parquet.read([n for n in parquet.schema_arrow.names if n not in vectors])
+        _check(name, _sha256_of_columns(table), self.label_checksums)
+        return table, vectors
+
+    def forget(self) -> None:
+        self._latest = None
+
+    def _place(self, name: str) -> str:
+        *first, last = (storage.join(folder, name) for folder in self.folders)
+        return next(filter(storage.kind, first), last)
+
+
+def vector_columns(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if pa.types.is_nested(field.type)]
+
+
+@contextmanager
+def damage_errors(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        raise UserError(
+            f"The model at {storage.redact(folder)} is damaged: "
+            f"{str(error).splitlines()[0].rstrip('.')}. Copy it again, or train again."
+        ) from None
+
+
+def _check(name: str, found: str, checksums: dict[str, str]) -> None:
+    if checksums.get(name) != found:
+        raise ValueError(f"{name} does not match its checksum, so it changed or is another model's")
+
+
+def _sha256(content: bytes | pa.Buffer) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _sha256_of_columns(table: pa.Table) -> str:
+    digest = hashlib.sha256()
+    for column in table.columns:
+        is_text = column.type in (pa.string(), pa.large_string())
+        for array in to_bytes(column.combine_chunks()) if is_text else [to_numpy(column)]:
+            digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,164 @@
+"""Which tables a model's folder has, and their columns."""
+
+import json
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from w2v_spark import storage
+from w2v_spark.core.text.buffers import to_arrow, to_numpy
+from w2v_spark.core.text.phrases import Phrases
+from w2v_spark.errors import UserError
+from w2v_spark.model.contents import Contents, Tree
+from w2v_spark.model.folder.files import (
+    MANIFEST,
+    MLLIB_METADATA,
+    SUCCESS,
+    UNFINISHED,
+    Claim,
+    Source,
+    Written,
+    write_part,
+)
+from w2v_spark.model.folder.parts import part_jobs, read_parts
+from w2v_spark.model.subwords import Subwords
+
+# The newest that this release reads. A model gets the lowest version whose readers get it right.
+FORMAT_VERSION = 2
+
+_NAME = "[a-z][a-z0-9_]*"
+_PART = re.compile(
+    rf"(?P<table>data|tree|phrases|items|plain|subwords|tables/{_NAME})/part-\d{{5,}}\.parquet"
+)
+# Larger matrices than this, taken together, are read only when they are used.
+_EAGER_BYTES = 1 << 30
+
+Jobs = Iterator[Callable[[], Written]]
+
+
+def is_model_file(name: str) -> bool:
+    return name in (SUCCESS, MANIFEST, MLLIB_METADATA, UNFINISHED) or bool(_PART.fullmatch(name))
+
+
+def stamped_manifest(model: Contents) -> dict[str, Any]:
+    """The model's manifest as JSON holds it, with its shape and without credentials."""
+    for name in model.tables:
+        if not re.fullmatch(_NAME, name):
+            raise UserError(f"A model's table cannot be named {name!r}. Use a-z, 0-9 and _.")
+    own: dict[str, Any] = {
+        "format_version": 2 if model.tokenizer.has_later_options else 1,
+        "words": len(model),
+        "dim": model.dim,
+        "output_vectors": model.output_rows is not None,
+        "published": datetime.now(UTC).isoformat(),
+    }
+    if subwords := model.subwords:
+        lengths = {"shortest": subwords.shortest, "longest": subwords.longest}
+        own["subwords"] = lengths | {"rows": subwords.rows.shape[0]}
+    carried = {key: value for key, value in model.manifest.items() if key != "subwords"}
+    return dict(_plain(own | carried | own))
+
+
+def matrix_jobs(model: Contents, claim: Claim) -> Jobs:
+    """A job for each part of the tables that hold vectors."""
+    ids = to_arrow(np.arange(len(model), dtype=np.int32))
+    counts = to_arrow(model.counts.astype(np.int64, copy=False))
+    labels = {"word": model.word_array, "id": ids, "count": counts}
+    matrices = {"vector": model.input_rows, "output_vector": model.output_rows}
+    yield from part_jobs(claim, "data", labels, matrices, model.dim)
+    if model.tree is not None:
+        left, right = map(to_arrow, model.tree.children.astype(np.int32, copy=False).T)
+        labels = {"node": ids[: len(left)], "left": left, "right": right}
+        yield from part_jobs(claim, "tree", labels, {"vector": model.tree.rows}, model.dim)
+    if model.plain_rows is not None:
+        yield from part_jobs(claim, "plain", {"id": ids}, {"vector": model.plain_rows}, model.dim)
+    if subwords := model.subwords:
+        labels = {"id": to_arrow(np.arange(subwords.rows.shape[0], dtype=np.int32))}
+        if subwords.weights is not None:
+            labels |= {"ngram": subwords.ngrams, "weight": to_arrow(subwords.weights)}
+        yield from part_jobs(claim, "subwords", labels, {"vector": subwords.rows}, model.dim)
+
+
+def table_jobs(model: Contents, claim: Claim) -> Jobs:
+    """A job for each of the other tables."""
+    tables = {"phrases": None if model.phrases is None else model.phrases.table}
+    tables["items"] = model.items
+    tables |= {f"tables/{name}": table for name, table in model.tables.items()}
+    for name, table in tables.items():
+        if table is not None:
+            yield partial(write_part, claim, f"{name}/part-00000.parquet", table)
+
+
+def read_fields(source: Source, manifest: dict[str, Any], lazy: bool | None) -> dict[str, Any]:
+    """The fields of the model. Damage raises `ValueError`."""
+    parts: dict[str, list[str]] = {}
+    for name in manifest["files"]:
+        if found := _PART.fullmatch(name):
+            parts.setdefault(found["table"], []).append(name)
+    size, dim, ngrams = manifest["words"], manifest["dim"], manifest.get("subwords", {})
+    if lazy is None:
+        copies = 1 + manifest.get("output_vectors", 0) + len(parts.keys() & {"tree", "plain"})
+        lazy = 4 * dim * (size * copies + ngrams.get("rows", 0)) > _EAGER_BYTES
+    # Only a checksum can tell, later, that a part still belongs to this model.
+    read = partial(read_parts, source, dim=dim, lazy=lazy and bool(source.checksums))
+
+    data, matrices = read(parts.pop("data", []), size)
+    fields = {
+        "words": data["word"].combine_chunks(),
+        "counts": to_numpy(data["count"]).astype(np.int64),
+        "vectors": matrices["vector"],
+        "manifest": manifest,
+    }
+    if manifest.get("output_vectors", True) or not source.checksums:
+        fields["output_vectors"] = matrices.get("output_vector")
+    if "tree" in parts:
+        nodes, matrices = read(parts.pop("tree"), size - 1)
+        children = np.column_stack([to_numpy(nodes["left"]), to_numpy(nodes["right"])])
+        fields["tree"] = Tree(children, matrices["vector"])
+    if "plain" in parts:
+        fields["plain_vectors"] = read(parts.pop("plain"), size)[1]["vector"]
+    if "subwords" in parts:
+        listed, matrices = read(parts.pop("subwords"), ngrams["rows"])
+        is_listed = "ngram" in listed.column_names
+        fields["subwords"] = Subwords(
+            vectors=matrices["vector"],
+            shortest=ngrams["shortest"],
+            longest=ngrams["longest"],
+            ngrams=listed["ngram"].combine_chunks() if is_listed else None,
+            weights=to_numpy(listed["weight"]) if is_listed else None,
+        )
+    tables = {table: source.table(names[0]) for table, names in parts.items()}
+    if "phrases" in tables:
+        fields["phrases"] = Phrases(tables.pop("phrases"))
+    fields["items"] = tables.pop("items", None)
+    return fields | {"tables": {name.partition("/")[2]: table for name, table in tables.items()}}
+
+
+def mllib_metadata(dim: int) -> bytes:
+    metadata = {
+        "class": "org.apache.spark.ml.feature.Word2VecModel",
+        "timestamp": int(datetime.now(UTC).timestamp() * 1000),
+        # The release whose layout this follows: MLlib chooses its reader by it.
+        "sparkVersion": "3.5.0",
+        "uid": f"Word2Vec_{uuid.uuid4().hex[:12]}",
+        "paramMap": {"vectorSize": dim},
+        "defaultParamMap": {},
+    }
+    return f"{json.dumps(metadata)}\n".encode()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, dict):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return None
+    return storage.redact(value) if isinstance(value, str) else value

@@ -1,0 +1,115 @@
+"""A table of vectors and their labels, such as words and counts, in parts of bounded size."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from w2v_spark.core.arrays import Floats, Ints, offsets_of
+from w2v_spark.errors import UserError
+from w2v_spark.model.columns import VECTOR, copy_vectors, vector_column
+from w2v_spark.model.folder.files import Claim, Source, Written, vector_columns, write_part
+from w2v_spark.model.matrices import Rows, between, whole
+from w2v_spark.storage import redact
+
+_PART_BYTES = 64 << 20
+
+
+def part_jobs(
+    claim: Claim,
+    table: str,
+    labels: Mapping[str, pa.Array],
+    matrices: Mapping[str, Rows | None],
+    dim: int,
+) -> Iterator[Callable[[], Written]]:
+    """A job for each part. It carries its own labels, and reads its own rows."""
+    size, step = len(next(iter(labels.values()))), max(1, _PART_BYTES // (8 * dim))
+    for number, start in enumerate(range(0, size, step)):
+        stop = min(start + step, size)
+        # A copy, since the pickle of a slice holds the whole array.
+        own = pa.table(
+            {name: pa.concat_arrays([all_[start:stop]]) for name, all_ in labels.items()}
+        )
+        rows = {
+            name: None if matrix is None else between(matrix, start, stop)
+            for name, matrix in matrices.items()
+        }
+        yield partial(_write, claim, f"{table}/part-{number:05}.parquet", own, rows)
+
+
+def read_parts(
+    source: Source, names: list[str], size: int, dim: int, lazy: bool
+) -> tuple[pa.Table, Mapping[str, Rows]]:
+    """The labels, and the matrices by column. Unless `lazy`, a column of nulls is left out."""
+    labels, start, columns = [], 0, list[str]()
+    matrices: dict[str, Floats] = {}
+    for name in names:
+        if lazy:
+            part, columns = source.labels(name)
+        else:
+            part = source.table(name)
+            for column in (columns := vector_columns(part.schema)):
+                if not part[column].null_count:
+                    if column not in matrices:
+                        matrices[column] = np.zeros((size, dim), np.float32)
+                    copy_vectors(part[column], matrices[column][start : start + len(part)])
+            part = part.drop_columns(columns)
+        labels.append(_retyped(part, pa.string(), pa.large_string()))
+        start += len(part)
+    if start != size:
+        raise ValueError(f"a table has {start:,} rows, and its manifest says {size:,}")
+    source.forget()
+    if not lazy:
+        return pa.concat_tables(labels), matrices
+    starts = offsets_of([len(part) for part in labels])
+    stored = {column: _StoredColumn(source, names, starts, column, dim) for column in columns}
+    return pa.concat_tables(labels), stored
+
+
+@dataclass(frozen=True, eq=False)
+class _StoredColumn:
+    source: Source
+    names: list[str]
+    starts: Ints
+    column: str
+    dim: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.starts[-1]), self.dim
+
+    def rows(self, start: int, stop: int) -> Floats:
+        rows = np.empty((stop - start, self.dim), np.float32)
+        first, last = np.searchsorted(self.starts, [start, stop - 1], "right") - 1
+        for part in range(first, last + 1):
+            offset = int(self.starts[part])
+            wanted = self._table(self.names[part])[self.column][
+                max(0, start - offset) : stop - offset
+            ]
+            copy_vectors(wanted, rows[max(0, offset - start) :])
+        return rows
+
+    def _table(self, name: str) -> pa.Table:
+        try:
+            return self.source.table(name)
+        except (ValueError, FileNotFoundError):
+            raise UserError(
+                f"The model at {redact(self.source.folders[-1])} is damaged, or was replaced "
+                f"after it was opened: {name} is gone or does not match its checksum. Load it "
+                "again; with lazy=False, it needs its folder no longer."
+            ) from None
+
+
+def _write(claim: Claim, name: str, labels: pa.Table, matrices: dict[str, Rows | None]) -> Written:
+    table = labels = _retyped(labels, pa.large_string(), pa.string())
+    for column, matrix in matrices.items():
+        vectors = pa.nulls(len(labels), VECTOR) if matrix is None else vector_column(whole(matrix))
+        table = table.append_column(column, vectors)
+    return write_part(claim, name, table, labels)
+
+
+def _retyped(table: pa.Table, old: pa.DataType, new: pa.DataType) -> pa.Table:
+    columns = [column.cast(new) if column.type == old else column for column in table.columns]
+    return pa.table(columns, table.column_names)

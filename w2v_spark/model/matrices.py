@@ -1,0 +1,125 @@
+"""Matrices that may be too large for memory, and reading a part of one."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats, Ints
+
+# The most numbers that are asked of a stored matrix at once.
+_STEP_NUMBERS = 1 << 22
+
+
+class StoredMatrix(Protocol):
+    """A float32 matrix that is not in memory. Executors get it as a pickle, so keep that small."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def rows(self, start: int, stop: int) -> Floats:
+        """These rows, which the caller must not change. `0 <= start < stop <= shape[0]`."""
+
+
+Rows = Floats | StoredMatrix
+_Read = TypeVar("_Read", Floats, Floats | None)
+
+
+class OnDemand(Generic[_Read]):
+    """A dataclass field that takes any `Rows`, and reads a stored matrix when it is first used."""
+
+    def __init__(self, optional: bool = False) -> None:
+        self._optional = optional
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, holder: Any, owner: type | None = None) -> _Read:
+        # This is how `dataclass` asks for the default.
+        if holder is None and not self._optional:
+            raise AttributeError(self._name)
+        matrix: Any = None if holder is None else vars(holder)[self._name]
+        if matrix is not None:
+            matrix = vars(holder)[self._name] = whole(matrix)
+        found: _Read = matrix
+        return found
+
+    def __set__(self, holder: Any, matrix: StoredMatrix | _Read) -> None:
+        vars(holder)[self._name] = matrix
+
+
+def read_rows(matrix: Rows, start: int, stop: int) -> Floats:
+    """`matrix[start:stop]`, which the caller must not change."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[start:stop]
+    stop = min(stop, matrix.shape[0])
+    return matrix.rows(start, stop) if start < stop else np.empty((0, matrix.shape[1]), np.float32)
+
+
+def take_rows(matrix: Rows, ids: Ints) -> Floats:
+    """`matrix[ids]`. Only the stretches of a stored matrix that hold them are read."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[ids]
+    taken = np.empty((len(ids), matrix.shape[1]), np.float32)
+    stretches = ids // step_of(matrix)
+    for stretch in np.unique(stretches):
+        here = stretches == stretch
+        start = int(ids[here].min())
+        taken[here] = matrix.rows(start, int(ids[here].max()) + 1)[ids[here] - start]
+    return taken
+
+
+def whole(matrix: Rows) -> Floats:
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    read, step = np.empty(matrix.shape, np.float32), step_of(matrix)
+    for start in range(0, len(read), step):
+        read[start : start + step] = read_rows(matrix, start, start + step)
+    return read
+
+
+def between(matrix: Rows, start: int, stop: int) -> Rows:
+    """`matrix[start:stop]`, with nothing read."""
+    return matrix[start:stop] if isinstance(matrix, np.ndarray) else _Between(matrix, start, stop)
+
+
+def rotate(matrix: Rows, rotation: Floats) -> Rows:
+    """`matrix @ rotation`: an array in place, and a stored matrix as it is read."""
+    if not isinstance(matrix, np.ndarray):
+        return _Rotated(matrix, rotation)
+    step = step_of(matrix)
+    for start in range(0, len(matrix), step):
+        matrix[start : start + step] @= rotation
+    return matrix
+
+
+def step_of(matrix: Rows) -> int:
+    """How many of its rows to handle at once."""
+    return max(1, _STEP_NUMBERS // int(matrix.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Between:
+    matrix: StoredMatrix
+    start: int
+    stop: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.stop - self.start, self.matrix.shape[1]
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return self.matrix.rows(self.start + start, self.start + stop)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rotated:
+    matrix: StoredMatrix
+    rotation: Floats
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return self.matrix.rows(start, stop) @ self.rotation
