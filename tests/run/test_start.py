@@ -1,10 +1,18 @@
+import dataclasses
+
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import w2v_spark
 from tests.planted import frame_of, topic_purity, topic_sentences
-from w2v_spark import Settings, UserError
+from w2v_spark import Model, Settings, UserError
+from w2v_spark.core.vocabulary import Vocabulary
+from w2v_spark.model import Tree
+from w2v_spark.run import waiting
+from w2v_spark.run.start import Start, carried_over
 
+COUNTS = pa.schema({"word": pa.string(), "count": pa.int64()})
 QUICK = {"sample": 0, "epochs": 3, "rounds": 1}
 
 
@@ -49,3 +57,63 @@ def test_an_update_keeps_its_shape_and_its_old_words(spark, tmp_path):
     model = w2v_spark.train(news, Settings(init_from=tmp_path / "old", max_vocab=41, **QUICK))
     assert set(model.words) == {*old.words, "hot"}
     assert model.describe("t2w2")["count"] == old.describe("t2w2")["count"] + 1
+
+
+def counted(counts):
+    return Vocabulary.ranked(pa.table([list(counts), list(counts.values())], schema=COUNTS))
+
+
+def updated(base, today, **settings):
+    """A run's start and model with no training. The corpus is counted as `count_words` would."""
+    known = set(carried_over(base).words.to_pylist()) if base else set()
+    kept = {word: count for word, count in today.items() if count >= 5 or word in known}
+    rare = {word: count for word, count in today.items() if word not in kept}
+    start = Start.of(counted(kept), base, Settings(**settings), counted(rare))
+    words, counts = start.vocabulary.words.to_pylist(), start.vocabulary.counts
+    return start, start.finish(Model(words=words, counts=counts, vectors=np.ones((len(words), 2))))
+
+
+def test_a_slow_seller_joins_once_its_days_add_up(tmp_path):
+    model = None
+    for number, sold in enumerate([2, 0, 2, 1]):
+        assert model is None or "slow" not in model
+        today = {"a": 9 + number, "b": 7, f"once{number}": 1} | ({"slow": sold} if sold else {})
+        start, model = updated(model, today)
+        model.save(tmp_path / str(number))
+        model = w2v_spark.load(tmp_path / str(number))
+    assert (model.words, model.describe("slow")["count"]) == (["a", "b", "slow"], 5)
+    assert start.move_shares[2] == 1
+    assert model.tables["waiting"]["word"].to_pylist() == ["once3", "once2", "once1", "once0"]
+
+
+def test_a_full_waiting_list_keeps_the_newest_and_the_nearest(monkeypatch):
+    _, model = updated(None, {"a": 9, "near": 4, "far": 1})
+    monkeypatch.setattr(waiting, "MOST_WAITING", 2)
+    _, model = updated(model, {"a": 8, "new": 1})
+    assert model.tables["waiting"]["word"].to_pylist() == ["new", "near"]
+
+
+@pytest.mark.parametrize("objective", ["negative", "hierarchical"])
+def test_a_row_moves_by_how_much_of_its_history_is_new(objective):
+    first, model = updated(None, {"old": 999, "idle": 500, "young": 5}, objective=objective)
+    if first.tree is not None:
+        model = dataclasses.replace(model, tree=Tree(first.tree, np.ones((2, 2))))
+    start, _ = updated(model, {"old": 1, "young": 5}, objective=objective)
+    outputs = [0.01, 0, 1] if objective == "negative" else [60 / 1510, 50 / 510]
+    assert start.move_shares == pytest.approx([0.01, 0, 1, *outputs])
+
+
+def test_imported_words_keep_their_order_and_count_as_well_known():
+    model = Model(words=["z", "y", "x"], counts=np.zeros(3, np.int64), vectors=np.ones((3, 2)))
+    for new in ("m", "n"):
+        start, model = updated(model, {"x": 5, new: 50})
+    assert model.words == ["z", "y", "x", "m", "n"]
+    assert start.move_shares[2] < 0.5 < start.move_shares[5 + 2]
+
+
+def test_a_day_applied_twice_gets_a_warning(caplog):
+    monday, tuesday = {"a": 3, "b": 9, "c": 2}, {"a": 3, "b": 9, "c": 1}
+    _, model = updated(updated(None, monday)[1], tuesday)
+    assert "twice" not in caplog.text
+    updated(model, monday)
+    assert "twice" in caplog.text

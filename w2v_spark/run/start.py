@@ -1,31 +1,48 @@
 """Where training starts: from random vectors, or from an earlier model that grows."""
 
 import dataclasses
+import hashlib
 import logging
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from w2v_spark.core.arrays import Floats, Ints
-from w2v_spark.core.merge.parameters import Parameters
-from w2v_spark.core.sgd.huffman import grow_tree, huffman_tree
-from w2v_spark.core.sgd.tables import Prediction, Tables
+from w2v_spark.core.sgd.huffman import codes_of, grow_tree, huffman_tree
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.core.vocabulary import Vocabulary
+from w2v_spark.errors import UserError
 from w2v_spark.model import Model
+from w2v_spark.run.waiting import (
+    NO_WORDS,
+    chosen,
+    joined_up,
+    still_waiting,
+    waiting_in,
+    with_earlier_counts,
+)
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
 log = logging.getLogger(__name__)
 
+# A row keeps its whole move once an update holds a tenth of all that the row has seen.
+NEWS_WEIGHT = 10
+# Imported words have no counts. They are taken to follow Zipf's law, down to this many.
+LAST_IMPORTED_COUNT = 100
+REMEMBERED_RUNS = 400
+# So many of the commonest words, with their counts, tell one corpus from another.
+_TELLING_WORDS = 1000
+
 
 @dataclass(frozen=True, eq=False)
 class Previous:
-    """What an update keeps of the model that it starts from."""
+    """What an update keeps of its base. `words` are counted however rare they are today."""
 
     words: pa.Array
     tokenizer: Tokenizer
@@ -43,66 +60,124 @@ class Start:
     tree: Ints | None = None
     # For each input row, then each output row: the share of its move that it keeps. None: all.
     move_shares: Floats | None = None
+    waiting: Vocabulary = NO_WORDS
+    # The manifest's entry for later updates.
+    record: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, corpus: Vocabulary, base: Model | None, settings: "Settings") -> "Start":
-        vocabulary = _combine(base, corpus, settings.max_vocab) if base else corpus
+    def of(
+        cls,
+        corpus: Vocabulary,
+        base: Model | None,
+        settings: "Settings",
+        rare: Vocabulary = NO_WORDS,
+    ) -> "Start":
+        """`rare` has the commonest of the corpus's words that were not kept."""
+        earlier = waiting_in(base) if base else NO_WORDS
+        vocabulary = _combine(base, corpus, earlier, settings) if base else corpus
         ids = vocabulary.ids_of(corpus.words) if base else np.arange(len(corpus))
         counts = np.bincount(ids[ids >= 0], corpus.counts[ids >= 0], len(vocabulary))
-        start = cls(vocabulary, ids, counts.astype(np.int64), base)
-        if settings.objective != "hierarchical":
-            return start
-        if base and base.tree:
-            tree = grow_tree(base.tree.children, start._ids_in(base), vocabulary.counts)
-        else:
-            tree = huffman_tree(vocabulary.counts)
-        return dataclasses.replace(start, tree=tree)
+        left_out = joined_up(chosen(corpus, np.flatnonzero(ids < 0)), rare)
+        start = cls(
+            vocabulary,
+            ids,
+            counts.astype(np.int64),
+            base,
+            waiting=still_waiting(left_out, earlier, vocabulary) if base else rare,
+            record=_record(base, corpus, rare),
+        )
+        if settings.objective == "hierarchical":
+            if base and base.tree:
+                tree = grow_tree(base.tree.children, start.base_rows, vocabulary.counts)
+            else:
+                tree = huffman_tree(vocabulary.counts)
+            start = dataclasses.replace(start, tree=tree)
+        return dataclasses.replace(start, move_shares=start._shares(base)) if base else start
+
+    @cached_property
+    def base_rows(self) -> Ints:
+        """The model's id for each word of the base."""
+        return self.vocabulary.ids_of(self.base.word_array if self.base else NO_WORDS.words)
 
     @property
     def new_share(self) -> float:
         """This corpus's share of all that the model will have seen."""
         return float(self.corpus_counts.sum() / self.vocabulary.counts.sum())
 
-    def task(self, form: Prediction) -> Tables:
-        # Noise follows this corpus, so that the words it lacks are not pushed away.
-        return Tables.of(form, self.vocabulary.counts, self.tree, self.corpus_counts)
-
-    def parameters(self, dim: int, seed: int) -> Parameters:
-        words, base = len(self.vocabulary), self.base
-        parameters = Parameters.initial(words, words - (self.tree is not None), dim, seed)
-        if base:
-            rows = self._ids_in(base)
-            parameters.inputs[rows] = base.vectors
-            if base.tree:
-                parameters.outputs[: len(base.tree.vectors)] = base.tree.vectors
-            elif base.output_vectors is not None:
-                parameters.outputs[rows] = base.output_vectors
-        return parameters
-
-    def temper(self, trained: Parameters, seed: int) -> None:
-        """Take back part of each row's move, where `move_shares` asks for it."""
-        if self.move_shares is not None:
-            before = self.parameters(trained.matrix.shape[1], seed).matrix
-            trained.matrix[:] = before + self.move_shares[:, None] * (trained.matrix - before)
-
     def _ids_in(self, base: Model) -> Ints:
-        return self.vocabulary.ids_of(_words(base))
+        return self.base_rows
+
+    def finish(self, model: Model) -> Model:
+        """The model with what the next update needs: the waiting words and the runs so far."""
+        tables = {"waiting": self.waiting.to_table()} if len(self.waiting) else {}
+        manifest = model.manifest | {"updates": self.record}
+        return model.with_changes(tables=model.tables | tables, manifest=manifest)
+
+    def _shares(self, base: Model) -> Floats:
+        """A row moves by how much of its history is new, so that one day cannot undo a year."""
+        today, history = self.corpus_counts, self.vocabulary.counts.astype(np.float64)
+        # A word that joins has learned nothing from the days that it waited.
+        is_new = np.ones(len(today), bool)
+        is_new[self.base_rows] = False
+        history[is_new] = today[is_new]
+        outputs = today / history
+        if self.tree is not None:
+            codes = codes_of(self.tree)
+            passing = (counts.repeat(np.diff(codes.offsets)) for counts in (today, history))
+            outputs = np.divide(*(np.bincount(codes.nodes, counts) for counts in passing))
+            outputs[len(base.tree.children) if base.tree else 0 :] = 1
+        imported = self.record["imported_words"]
+        history[:imported] += LAST_IMPORTED_COUNT * imported / np.arange(1, imported + 1)
+        return (NEWS_WEIGHT * np.append(today / history, outputs)).clip(max=1).astype(np.float32)
 
 
 def carried_over(base: Model | None) -> Previous | None:
-    return Previous(_words(base), base.tokenizer, base.phrases) if base else None
+    if base is None:
+        return None
+    words = pa.concat_arrays([base.word_array, waiting_in(base).words])
+    return Previous(words, base.tokenizer, base.phrases)
 
 
-def _combine(base: Model, corpus: Vocabulary, limit: int | None) -> Vocabulary:
+def _combine(
+    base: Model, corpus: Vocabulary, waiting: Vocabulary, settings: "Settings"
+) -> Vocabulary:
     """Every old word stays. New ones join, the most frequent first, while there is room."""
-    # An imported model has no counts.
-    old = Vocabulary(_words(base), base.counts.clip(1))
+    old = Vocabulary(base.word_array, base.counts.clip(1))
     known = old.ids_of(corpus.words)
     np.add.at(old.counts, known[known >= 0], corpus.counts[known >= 0])
-    joining = np.flatnonzero(known < 0)[: limit and max(0, limit - len(old))]
+    new = with_earlier_counts(chosen(corpus, np.flatnonzero(known < 0)), waiting)
+    ready = chosen(new, np.flatnonzero(new.counts >= settings.min_count))
+    room = settings.max_vocab and max(0, settings.max_vocab - len(old))
+    joining = chosen(Vocabulary.ranked(ready.to_table()), np.arange(len(ready))[:room])
+    if (known < 0).all() and not len(joining):
+        raise UserError(
+            "The input has no word of the model, and none of its own can join. "
+            "Check the input, lower --min-count or raise --max-vocab."
+        )
     log.info("%s new words join the model's %s", f"{len(joining):,}", f"{len(old):,}")
-    return Vocabulary.ranked(pa.concat_tables([old.to_table(), corpus.to_table().take(joining)]))
+    words = joined_up(old, joining)
+    # The order of imported words is all that is known of their frequency.
+    return words if _imported_words(base) else Vocabulary.ranked(words.to_table())
 
 
-def _words(model: Model) -> pa.Array:
-    return pa.array(model.words, pa.large_string())
+def _imported_words(base: Model) -> int:
+    """How many of the first rows came from an import."""
+    stored = base.manifest.get("updates", {}).get("imported_words", 0)
+    return int(stored) if base.counts.any() else len(base)
+
+
+def _record(base: Model | None, corpus: Vocabulary, rare: Vocabulary) -> dict[str, Any]:
+    firsts = (part.to_table().slice(0, _TELLING_WORDS) for part in (corpus, rare))
+    telling = Vocabulary.ranked(pa.concat_tables(firsts), _TELLING_WORDS)
+    counted = "\0".join(telling.words.to_pylist()).encode() + telling.counts.tobytes()
+    digest = hashlib.sha256(counted).hexdigest()[:16]
+    applied = base.manifest.get("updates", {}).get("applied", []) if base else []
+    if digest in applied:
+        log.warning(
+            "The model of --init-from has already learned from this data, which would now count "
+            "twice. To run a day again, start from the model of the day before."
+        )
+    return {
+        "applied": [*applied, digest][-REMEMBERED_RUNS:],
+        "imported_words": _imported_words(base) if base else 0,
+    }
