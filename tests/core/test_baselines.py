@@ -47,3 +47,23 @@ def test_quality_of_a_worked_example():
     ranked = np.array([[0, 1, 2], [0, 1, 2], [0, 4, -1]])
     expected = {"hit_rate": 2 / 3, "ndcg": (1 + 0.5) / 3, "coverage": 0.4}
     assert quality(ranked, np.array([0, 2, 3]), 10) == pytest.approx(expected)
+
+
+sessions_of = st.lists(st.lists(st.integers(0, ITEMS - 1), min_size=1, unique=True), min_size=1)
+
+
+@given(sessions_of, sessions_of, st.sampled_from([3, 1000]))
+def test_following_equals_its_definition(training, queries, block):
+    follows = np.zeros((ITEMS, ITEMS))
+    for session in training:
+        for step in (1, 2, 3):
+            for first, second in zip(session, session[step:], strict=False):
+                follows[first, second] += 1 / step
+    both = Sentences.from_lists(training), Sentences.from_lists(queries)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(baselines, "BLOCK", block)
+        keys = baselines.rank_by_following(*both, ITEMS, np.arange(ITEMS), ITEMS)
+    for query, ids, scores in zip(queries, *unpack(keys), strict=True):
+        expected = sum(follows[item] / age for age, item in enumerate(query[::-1][:3], 1))
+        assert set(ids[ids >= 0]) == set(range(ITEMS)) - set(query)
+        assert scores[ids >= 0] == pytest.approx(expected[ids[ids >= 0]])

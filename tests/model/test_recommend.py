@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, recommend
+from w2v_spark.model.trends import as_tables
 
 INPUTS, OUTPUTS = np.random.default_rng(0).normal(0, 0.5, (2, 12, 4)).astype(np.float32)
 MODEL = Model(
@@ -79,3 +80,56 @@ def test_one_basket_needs_no_heavy_library(tmp_path):
     answer = json.loads(subprocess.check_output([sys.executable, "-c", script, *arguments]))
     expected = [match.word for match in MODEL.recommend(["001A", "002A"])]
     assert [match["word"] for match in answer["matches"]] == expected
+
+
+def scores_of(recommender, query, **options):
+    ids, scores = recommender.rank(query.items, 12, query.weights, query.ages, **options)
+    return dict(zip(ids[ids >= 0].tolist(), scores[ids >= 0].tolist(), strict=True))
+
+
+def scored_as(**scoring):
+    return dataclasses.replace(MODEL, manifest=MODEL.manifest | {"scoring": scoring})
+
+
+def votes_of(recommender):
+    logits = recommender.query_vectors @ recommender.candidate_vectors.T
+    return np.exp(logits - recommender.log_totals(np.arange(12))[:, None])
+
+
+@pytest.mark.parametrize(
+    ("ask", "asked", "weights"),
+    [
+        (recommend.basket_query, ["001A", "002A", "003A"], [1, 2, 4]),
+        (recommend.basket_query, ["003A", "001A", "?", "002A", "003A"], [1, 2, 4]),
+        (recommend.basket_query, {"001A": 5, "?": 9, "002A": 0, "003A": 0.5}, [5, 0, 0.5]),
+        (recommend.history_query, [["001A", "002A"], "?", ["003A", "001A", "003A"]], [5, 1, 4]),
+    ],
+)
+def test_votes_are_weighted_by_recency_or_as_given(ask, asked, weights):
+    recommender = recommend.Recommender.of(scored_as(decay=0.5))
+    expected = np.average(votes_of(recommender)[1:4], axis=0, weights=weights)
+    found = scores_of(recommender, ask(MODEL._lookup, asked, skip_unknown=True))
+    assert found == pytest.approx({row: expected[row] for row in [0, *range(4, 12)]}, rel=1e-4)
+
+
+@pytest.mark.parametrize("weight", [-1, float("nan"), "2", 0])
+def test_a_weight_that_cannot_be_used_is_refused(weight):
+    with pytest.raises(UserError, match="weight"):
+        recommend.basket_query(MODEL._lookup, {"001A": weight}, skip_unknown=False)
+
+
+def test_filters_come_before_the_top_k_and_hold_for_the_fallback():
+    baskets, allowed = Sentences.from_lists([[], [9], []]), np.arange(12) >= 9
+    ids, _ = recommend.Recommender.of(MODEL).rank(baskets, 2, allowed=allowed, fallback=True)
+    assert [sorted(row) for row in ids.tolist()] == [[9, 10], [10, 11], [9, 10]]
+
+
+def test_a_history_favours_what_has_sold_well_of_late():
+    sales = MODEL.counts * np.where(np.arange(12) == 4, 0.1, 0.01)
+    timed = dataclasses.replace(MODEL, tables=as_tables(sales))
+    plain, basket, history = (
+        votes_of(recommend.Recommender.of(model, history=is_history))
+        for model, is_history in [(MODEL, True), (timed, False), (timed, True)]
+    )
+    np.testing.assert_array_equal(basket, plain)
+    assert history[0, 4] / history[0, 3] == pytest.approx(10 * plain[0, 4] / plain[0, 3], rel=0.01)

@@ -66,3 +66,24 @@ def test_a_missing_reference_is_refused_before_training(tmp_path, setting):
     missing = tmp_path / "missing"
     with pytest.raises(UserError, match="missing"):
         Review(Settings(**{setting: [missing] if setting == "evaluate" else missing}), None)
+
+
+def test_a_score_may_not_fall_far_below_the_previous_models(previous, tmp_path):
+    old, pairs = random_model(0), tmp_path / "pairs.txt"
+    pairs.write_text("".join(f"w0\t{w}\t{old.similarity('w0', w):.6f}\n" for w in WORDS[1:50]))
+    gate = {"previous": previous, "evaluate": [pairs], "max_score_drop": 0.01}
+    assert approve(old, **gate).manifest["evaluation"][0]["previous_score"] == pytest.approx(1)
+    with pytest.raises(GateError, match=r"was 1 for the previous model, is .* must reach 0\.99"):
+        approve(random_model(1), **gate)
+
+
+def test_a_drop_in_hit_rate_fails_unless_chance_explains_it(previous, caplog):
+    def dropping(error):
+        change = {"now": 0.2, "previous": 0.3, "standard_error": error}
+        gate = {"previous": previous, "baskets": True, "holdout": 0.1, "max_score_drop": 0.02}
+        return approve(random_model(0, hit_rate_change=change), **gate)
+
+    dropping(0.06)
+    assert "Hold out more" in caplog.text
+    with pytest.raises(GateError, match=r"is 0\.2, and must reach 0\.28"):
+        dropping(0.001)

@@ -1,14 +1,20 @@
+import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import w2v_spark
 from w2v_spark.errors import UserError
+from w2v_spark.model.trends import recent_sales
 from w2v_spark.settings import Settings
+from w2v_spark.stages.baskets import holdout, prepare
+from w2v_spark.stages.baskets.evaluate import evaluate
 from w2v_spark.stages.baskets.grouping import group
 from w2v_spark.stages.baskets.prepare import prepare_baskets
+from w2v_spark.stages.baskets.recent import with_recent_sales
 from w2v_spark.stages.read.source import read_source
 
 LINES = {"basket_column": "b", "item_column": "i"}
@@ -30,7 +36,7 @@ def test_ids_stay_as_written_and_gaps_are_counted(spark):
     baskets = prepare_baskets(table(spark, *rows, (2, " ")), Settings(**LINES))
     assert [row[0] for row in baskets.frame.collect()] == [["007", "7", "Whole milk"]]
     expected = {"null_basket_ids": 1, "null_item_ids": 2, "single_item_baskets": 1}
-    assert expected.items() <= baskets._figures.items()
+    assert expected.items() <= baskets._split.figures.items()
     baskets.release()
 
 
@@ -87,7 +93,7 @@ def test_a_basket_a_line_as_a_spreadsheet_saves_it(spark, tmp_path):
 
 def test_equal_baskets_fall_on_both_sides_of_the_holdout(spark):
     frame = spark.range(400).selectExpr("array(1, 2) as items")
-    baskets = prepare_baskets(frame, Settings(baskets=True, holdout=0.25))
+    baskets = prepare_baskets(frame, Settings(baskets=True, holdout=0.25, epochs=1))
     assert 270 < baskets.frame.count() < 330
     baskets.release()
 
@@ -104,22 +110,25 @@ def test_defaults_are_those_of_the_job_file_and_yield_to_the_user():
     assert dict(Settings(**{key: getattr(shown, key) for key in own})) == dict(shown)
     chosen = Settings(**LINES, order_column="t", dim=8)
     assert (chosen.dim, chosen.unordered, Settings().unordered) == (8, False, False)
+    assert "epochs" not in chosen.continuing(8, {}).model_fields_set
+    assert "epochs" in Settings(**LINES, epochs=40).continuing(128, {}).model_fields_set
     assert "dim" not in Settings(**LINES, init_from="model").model_fields_set
 
 
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "message"),
     [
-        {"item_column": "i"},
-        {"holdout": 0.1},
-        LINES | {"session_gap": 5},
-        LINES | {"lowercase": True},
-        LINES | {"time_column": "t", "holdout_after": "1/2/2024"},
-        LINES | {"holdout": 0.1, "objective": "hierarchical"},
+        ({"item_column": "i"}, "--item-column needs --basket-column"),
+        ({"holdout": 0.1}, "--holdout is for baskets"),
+        (LINES | {"session_gap": 5}, "--session-gap needs --order-column"),
+        (LINES | {"customer_column": "c"}, "--customer-column needs --time-column"),
+        (LINES | {"lowercase": True}, "Leave --lowercase out"),
+        (LINES | {"time_column": "t", "holdout_after": "1/2/2024"}, "Write it as 2011-11-01"),
+        (LINES | {"holdout": 0.1, "objective": "hierarchical"}, "has no output vectors"),
     ],
 )
-def test_settings_that_cannot_work_are_refused(settings):
-    with pytest.raises(UserError, match="--"):
+def test_settings_that_cannot_work_are_refused(settings, message):
+    with pytest.raises(UserError, match=message):
         Settings(**settings)
 
 
@@ -174,3 +183,97 @@ def test_bulk_answers_equal_single_ones_and_name_unknown_items(shop, run_cli, tm
     assert run_cli("recommend", shop / "model", *flags)[0] == 0
     best = {row["word"]: row["recommended"] for row in pq.read_table(tmp_path / "b").to_pylist()}
     assert best == {word: model.recommend(word, 1, 1)[0].word for word in model.words}
+
+
+def test_no_line_after_the_holdout_time_trains(spark):
+    days = {"a": "2024-01-01", "b": "2024-01-02", "c": "2024-02-01"}
+    frame = table(spark, *((1, item, day) for item, day in days.items()))
+    baskets = prepare_baskets(frame, Settings(**LINES, time_column="t", holdout_after="2024-02-01"))
+    assert [row[0] for row in baskets.frame.collect()] == [["a", "b"]]
+    baskets.release()
+
+
+def test_a_catalogue_too_big_to_score_is_refused_before_training(spark, monkeypatch):
+    monkeypatch.setattr(holdout, "MOST_BYTES", 10_000)
+    frame = spark.range(300).selectExpr("array(id % 3, 3 + id % 7) as items")
+    with pytest.raises(UserError, match="Scoring 10 items at 128 dimensions takes"):
+        prepare_baskets(frame, Settings(baskets=True, holdout=0.1))
+
+
+def test_a_sample_chooses_alike_in_any_row_order_and_all_baskets_train(spark, shop, monkeypatch):
+    monkeypatch.setattr(prepare, "SAMPLE_LINES", 3000)
+    monkeypatch.setattr(prepare, "_TELLING_SHARE", 1)
+    frame, settings = spark.read.csv(str(shop / "lines.csv"), header=True), Settings(**LINES, dim=8)
+    one, other = (prepare_baskets(f, settings) for f in (frame, frame.orderBy("i").repartition(3)))
+    assert (one.settings, one._weights) == (other.settings, other._weights)
+    assert one._refitting.validation == other._refitting.validation
+    assert one.frame.count() == 1500
+    assert "scoring" in one.finish(w2v_spark.load(shop / "model")).manifest
+    one.release()
+    other.release()
+
+
+def test_recent_sales_fade_and_follow_their_items_through_an_update(spark):
+    def model(*words):
+        return w2v_spark.Model(words=list(words), counts=np.ones(2), vectors=np.ones((2, 2)))
+
+    sold = f"values (array('a', 'b'), 0d), (array('a', 'z'), {14 * 86_400}d) as t(items, time)"
+    first = with_recent_sales(model("a", "b"), spark.sql(sold), True, None)
+    assert recent_sales(first).tolist() == [1.5, 0.5]
+    sold = spark.sql(f"values (array('b', 'z'), {28 * 86_400}d) as t(items, time)")
+    assert recent_sales(with_recent_sales(model("b", "a"), sold, True, first)).tolist() == [
+        1.25,
+        0.75,
+    ]
+
+
+def test_evaluate_shows_the_stored_scores_and_finds_the_same_again(spark, shop, run_cli):
+    assert "weighted co-occurrence" in run_cli("evaluate", shop / "model")[1]
+    stored = json.loads(run_cli("evaluate", shop / "model", "--json")[1])
+    flags = ["--input", shop / "lines.csv", "--holdout", 0.2, "--holdout-k", 2, "--json"]
+    assert json.loads(run_cli("evaluate", shop / "model", *flags)[1]) == stored
+    status, _, error = run_cli("evaluate", shop / "model", "--holdout-afer", "2024-01-01")
+    assert (status, "Did you mean --holdout-after?" in error) == (2, True)
+
+
+def test_with_no_training_baskets_a_basket_never_counts_for_itself(spark, shop):
+    pairs = [(n, f"0{n}{kind}") for n in range(15) for kind in ("Ink", "A")]
+    scores = evaluate(shop / "model", table(spark, *pairs), Settings(**LINES, holdout_k=1))
+    assert [row["hit_rate"] for row in scores["baskets"][1:]] == [0, 0]
+
+
+def test_sessions_and_histories_are_scored_over_connect(shop, connect):
+    """Each customer buys a printer and paper, and later paper and ink, in that order."""
+    lines = [
+        (f"{n}{day}", f"0{n % 15}{kind}", f"2024-0{day}-01", place, n)
+        for n in range(30)
+        for day, kinds in ((1, ["A", "Paper"]), (2, ["Paper", "Ink"]))
+        for place, kind in enumerate(kinds)
+    ]
+    frame = connect.sql(f"values {str(lines)[1:-1]} as lines(b, i, t, place, c)")
+    columns = {"time_column": "t", "order_column": "place", "customer_column": "c"}
+    settings = Settings(**LINES, **columns, unordered=True, holdout_after="2024-02-01", holdout_k=1)
+    scores = evaluate(shop / "model", frame, settings)
+    assert [row["method"] for row in scores["baskets"]][-1] == "what follows"
+    assert scores["baskets"][0]["queries"] == 30
+    ours, popular, _ = scores["histories"]
+    assert (ours["customers"], ours["precision"], popular["precision"]) == (30, 1, 0)
+
+
+def test_an_update_keeps_the_weights_and_is_gated_by_its_base(spark, shop):
+    """The day pairs each printer with another aisle's ink, and the holdout has the true ink."""
+    day = [(n, f"0{n % 15}A") for n in range(300)]
+    day += [(n, f"0{(n + (n < 270)) % 15}Ink") for n in range(300)]
+    frame = table(spark, *day).selectExpr("b", "i", "if(b < 270, '2024-01-01', '2024-01-02') t")
+    settings = Settings(
+        **LINES,
+        **{"time_column": "t", "holdout_after": "2024-01-02", "holdout_k": 2, "rounds": 1},
+        **{"init_from": shop / "model", "max_score_drop": 0.05, "learning_rate": 0.2},
+    )
+    base = w2v_spark.load(shop / "model")
+    baskets = prepare_baskets(frame, settings, base)
+    assert baskets.settings.epochs == base.manifest["settings"]["epochs"]
+    assert vars(baskets._weights.baskets) == base.manifest["scoring"]
+    baskets.release()
+    with pytest.raises(w2v_spark.GateError, match="for the previous model"):
+        w2v_spark.train(frame, settings)

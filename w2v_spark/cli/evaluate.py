@@ -1,18 +1,20 @@
 """The `evaluate` command."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 
-from w2v_spark.cli.results import (
-    AsJson,
-    print_columns,
-    print_json,
-)
+from w2v_spark.cli.results import AsJson, print_columns, print_json
 from w2v_spark.errors import UserError
 from w2v_spark.model import load
 from w2v_spark.model.model import Matrix
+from w2v_spark.model.scores.baskets import score_lines
 from w2v_spark.storage import redact
+
+_BASKETS = Parameter(group=Group("On baskets, with Spark"), negative=(), show_default=False)
+Text = Annotated[str | None, _BASKETS]
+Paths = Annotated[list[str] | None, _BASKETS]
 
 
 def evaluate_command(
@@ -23,8 +25,16 @@ def evaluate_command(
     sections: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
     matrix: Matrix = "input",
     json: AsJson = False,
+    input: Paths = None,
+    training: Paths = None,
+    basket_column: Text = None,
+    item_column: Text = None,
+    baskets: Annotated[bool | None, _BASKETS] = None,
+    unordered: Annotated[bool | None, _BASKETS, Parameter(negative="--no-unordered")] = None,
+    config: Annotated[Path | None, _BASKETS] = None,
+    **reading: Annotated[str, _BASKETS],
 ) -> None:
-    """Score a model on analogies and word pairs.
+    """Score a model on analogies and word pairs, or on baskets.
 
     Args:
         model: The model's folder.
@@ -32,19 +42,58 @@ def evaluate_command(
         restrict: Analogies use only this many of the most frequent words; 0 for all.
         sections: Show each section of an analogy file too.
         matrix: The vectors to score.
+        input: A file, a folder or a glob of baskets to score on. Repeatable.
+        training: Earlier baskets, for the baselines to count. Repeatable.
+        basket_column: In order lines: the order. Unset: the columns that the model trained on.
+        item_column: In order lines: the item's id.
+        baskets: Each row is a basket: an array of ids, or a line of delimited ids.
+        unordered: With --baskets: hide any item of a row, not its last.
+        config: A job file of `train`. A flag beats it.
+        reading: --master, and the flags with which `train` reads, groups and holds out: --table,
+            --where, --order-column, --customer-column, --holdout-after, --holdout-k and so on.
     """
+    named = {"input": input, "basket_column": basket_column, "item_column": item_column}
+    named_too = {"baskets": baskets, "unordered": unordered}
+    flags: dict[str, Any] = {name.replace("-", "_"): value for name, value in reading.items()}
+    flags |= {name: value for name, value in (named | named_too).items() if value is not None}
+    if flags or config or training:
+        from w2v_spark.cli.evaluate_baskets import check_flags, evaluate_on_baskets
+
+        check_flags(flags)
+        if files or matrix != "input":
+            raise UserError("Files and --matrix do not go with baskets. Score them in two runs.")
+        scores = evaluate_on_baskets(model, config, flags, training)
+        results: list[dict[str, Any]] = []
+    else:
+        results, scores = _on_files(model, files, restrict, matrix)
+    if json:
+        print_json(results or scores)
+        return
+    for line in score_lines(scores):
+        print(line)
+    if results:
+        _print_results(results, sections)
+
+
+def _on_files(
+    model: str, files: tuple[str, ...], restrict: int, matrix: Matrix
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """The results on the files or, with none, those stored and the holdout's scores."""
     loaded = load(model).with_matrix(matrix)
     results = [loaded.evaluate(file, restrict) for file in files]
-    if not files and matrix == "input":
-        results = loaded.manifest.get("evaluation") or []
-    if not results:
+    stored = loaded.manifest if not files and matrix == "input" else {}
+    results += stored.get("evaluation") or []
+    scores = {name: rows for name, rows in stored.items() if name in ("baskets", "histories")}
+    if not results and not scores:
         raise UserError(
             f"Name the files to score on: w2v-spark evaluate {redact(model)} FILE... "
-            "A line holds two words and a score, or the four words of an analogy."
+            "A line holds two words and a score, or the four words of an analogy. "
+            "For baskets, give --input."
         )
-    if json:
-        print_json(results)
-        return
+    return results, scores
+
+
+def _print_results(results: list[dict[str, Any]], sections: bool) -> None:
     rows = [["file", "measure", "score", "answered", "coverage"]]
     for result in results:
         rows.append([result["file"], *_score_cells(result["kind"], result)])

@@ -1,5 +1,7 @@
 """Completing baskets by counting: what embeddings have to beat."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
@@ -8,9 +10,11 @@ from w2v_spark.core.sentences import Sentences
 
 # The most scores, or pairs, that are held at once.
 BLOCK = 1 << 22
+# "What follows" looks so many items back, in a basket and in a query.
+FOLLOWED = 3
 
 
-def rank_by_popularity(counts: Ints, queries: Sentences, k: int) -> Ints:
+def rank_by_popularity(counts: Ints | Floats, queries: Sentences, k: int) -> Ints:
     """For each query, the `k` most frequent items that it lacks, then -1 if they run out."""
     order = np.argsort(-counts, kind="stable")
     ranked = np.full((len(queries), min(k, len(counts))), -1)
@@ -32,20 +36,85 @@ def rank_by_cooccurrence(
     """The `pack`ed best candidates of each query, by their summed cosine to its items.
 
     `baskets` must include all that hold a candidate. An item's mass sums its baskets' weights.
+    No query may be empty.
     """
     asked, rows = np.unique(queries.ids, return_inverse=True)
     scale = 1 / np.sqrt(np.where(masses > 0, masses, 1))
     weights, members = basket_weights(baskets), baskets.translate(_places(asked, len(masses)))
     holders = _holders(baskets.translate(_places(candidates, len(masses))), len(candidates))
-    slots, askers = _places(candidates, len(masses))[queries.ids], queries.sentence_of_token
 
+    def score(first: int, width: int) -> Floats:
+        cosines = _pair_weights(holders.between(first, first + width), members, weights, len(asked))
+        cosines *= scale[candidates[first : first + width], None] * scale[asked]
+        return np.array([np.add.reduceat(row[rows], queries.offsets[:-1]) for row in cosines]).T
+
+    return _best_candidates(score, queries, len(masses), candidates, k)
+
+
+def rank_by_following(
+    baskets: Sentences, queries: Sentences, size: int, candidates: Ints, k: int
+) -> Ints:
+    """Likewise, by how often they follow a query's last items.
+
+    A pair that is `step` places apart counts 1 / step, and the item `age` from the end 1 / age.
+    """
+    asked, rows = np.unique(queries.ids, return_inverse=True)
+    leaders = _places(asked, size)[baskets.ids]
+    slots, owners = _places(candidates, size)[baskets.ids], baskets.sentence_of_token
+    cells, weights = [], []
+    for step in range(1, FOLLOWED + 1):
+        leader, slot = leaders[:-step], slots[step:]
+        is_pair = (owners[:-step] == owners[step:]) & (leader >= 0) & (slot >= 0)
+        cells.append(slot[is_pair] * len(asked) + leader[is_pair])
+        weights.append(np.full(len(cells[-1]), 1 / step))
+    pairs, repeats = np.unique(np.concatenate(cells), return_inverse=True)
+    counts = np.bincount(repeats, np.concatenate(weights))
+
+    def score(first: int, width: int) -> Floats:
+        here = slice(*np.searchsorted(pairs, [first * len(asked), (first + width) * len(asked)]))
+        follows = np.zeros((width, len(asked)))
+        follows.flat[pairs[here] - first * len(asked)] = counts[here]
+        scores = np.zeros((len(queries), width))
+        for age in range(1, FOLLOWED + 1):
+            reaching = np.flatnonzero(queries.lengths >= age)
+            scores[reaching] += follows.T[rows[queries.offsets[reaching + 1] - age]] / age
+        return scores
+
+    return _best_candidates(score, queries, size, candidates, k)
+
+
+def rank_by_counting(
+    baskets: Sentences,
+    queries: Sentences,
+    masses: Floats,
+    candidates: Ints,
+    k: int,
+    is_ordered: bool,
+) -> dict[str, Ints]:
+    """Each counting baseline's `pack`ed best candidates, under its name."""
+    ranked = {
+        "weighted co-occurrence": rank_by_cooccurrence(baskets, queries, masses, candidates, k)
+    }
+    if is_ordered:
+        ranked["what follows"] = rank_by_following(baskets, queries, len(masses), candidates, k)
+    return ranked
+
+
+def masses_of(baskets: Sentences, size: int) -> Floats:
+    weights = basket_weights(baskets).repeat(baskets.lengths)
+    return np.bincount(baskets.ids, weights, size).astype(np.float64)
+
+
+def _best_candidates(
+    score: Callable[[int, int], Floats], queries: Sentences, size: int, candidates: Ints, k: int
+) -> Ints:
+    """`score(first, width)` has a row for each query and a column for each of those candidates."""
+    slots, askers = _places(candidates, size)[queries.ids], queries.sentence_of_token
     best: Ints = np.empty((len(queries), 0), np.int64)
-    width = max(1, BLOCK // max(len(queries), len(asked)))
+    width = max(1, BLOCK // max(len(queries), len(np.unique(queries.ids))))
     for first in range(0, len(candidates), width):
         offered = candidates[first : first + width]
-        cosines = _pair_weights(holders.between(first, first + width), members, weights, len(asked))
-        cosines *= scale[offered, None] * scale[asked]
-        scores = np.array([np.add.reduceat(row[rows], queries.offsets[:-1]) for row in cosines]).T
+        scores = score(first, len(offered))
         is_held = (slots >= first) & (slots < first + width)
         scores[askers[is_held], slots[is_held] - first] = -1
         best = best_keys(np.hstack([best, pack(scores, offered)]), k)

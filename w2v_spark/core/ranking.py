@@ -5,6 +5,8 @@ import numpy as np
 from w2v_spark.core.arrays import Floats, Ints
 
 _LAST_ID = (1 << 32) - 1
+# How far `recommend` favours best sellers where nobody chose and nothing was fit.
+POPULARITY = 0.65
 
 
 def pack(scores: Floats, ids: Ints) -> Ints:
@@ -26,6 +28,16 @@ def unpack(keys: Ints) -> tuple[Ints, Floats]:
     """The ids, with -1 for those left out, and their scores."""
     ids = np.where(keys < 0, -1, _LAST_ID - (keys & _LAST_ID))
     return ids, (keys >> 32).astype(np.int32).view(np.float32)
+
+
+def hits(ranked: Ints, wanted: Ints) -> Floats:
+    """1 for each list that holds its one wanted item, and 0 for the others."""
+    return np.asarray((ranked == wanted[:, None]).any(axis=1), np.float64)
+
+
+def standard_error(values: Floats) -> float:
+    """The standard error of their mean."""
+    return float(values.std() / np.sqrt(max(1, len(values) - 1)))
 
 
 def quality(ranked: Ints, wanted: Ints, catalogue: int) -> dict[str, float]:

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from w2v_spark.core.arrays import Bools, Floats, Ints
-from w2v_spark.core.ranking import best_keys, pack, unpack
+from w2v_spark.core.ranking import POPULARITY, best_keys, pack, unpack
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.tables import keep_probabilities
 from w2v_spark.errors import UserError
 from w2v_spark.model.lookup import Lookup
 from w2v_spark.model.search import unit_rows
+from w2v_spark.model.trends import log_trends
 
 if TYPE_CHECKING:
     from w2v_spark.model.model import Model
@@ -34,18 +35,32 @@ class Scoring:
     """The weights of the formula in docs/product2vec.md. The defaults serve where none were fit."""
 
     sharpness: float = 1.5
-    popularity: float = 0.65
+    popularity: float = POPULARITY
     # Alike items pool their evidence, which a rare pair lacks.
     likeness: float = 2.0
     # What is left of a vote after each later item or, in a history, each later order.
     decay: float = 1.0
+    # At 1, a vote grows in proportion to how much better than usual an item has sold of late.
+    trend: float = 0.0
 
     @classmethod
     def of(cls, manifest: Mapping[str, Any], history: bool = False) -> "Scoring":
         if stored := manifest.get("history_scoring" if history else "scoring"):
             return cls(**stored)
+        if history:
+            return cls.of(manifest).for_histories()
         given = manifest.get("settings", {}).get("popularity")
         return cls() if given is None else cls(popularity=given)
+
+    def for_histories(self) -> "Scoring":
+        """A history asks what will sell next, and an order ages more slowly than a click."""
+        return dataclasses.replace(self, decay=0.9, trend=1.0)
+
+    def bias(self, model: "Model") -> Floats:
+        """The part of each candidate's logit that is the same for every voter."""
+        popular = _sampling_bias(model) + (self.popularity - 1) * np.log(model.counts.clip(1))
+        bias: Floats = self.sharpness * popular + self.trend * log_trends(model)
+        return bias
 
 
 class Query(NamedTuple):
@@ -79,15 +94,10 @@ class Recommender:
 
     @classmethod
     def weighted(cls, model: "Model", scoring: Scoring) -> "Recommender":
-        if model.output_vectors is None:
-            raise UserError(
-                "Completing a basket takes output vectors, and this model has none. "
-                "Train with --objective negative, or ask for `similar` items."
-            )
+        outputs = check_outputs(model)
         unit, ones = unit_rows(model.vectors), np.ones((len(model), 1))
-        bias = sampling_bias(model) + (scoring.popularity - 1) * np.log(model.counts.clip(1))
         queries = [scoring.sharpness * model.vectors, scoring.likeness * unit, ones]
-        candidates = [model.output_vectors, unit, scoring.sharpness * bias[:, None]]
+        candidates = [outputs, unit, scoring.bias(model)[:, None]]
         return cls(
             np.hstack(queries, dtype=np.float32),
             np.hstack(candidates, dtype=np.float32),
@@ -154,7 +164,16 @@ class Recommender:
         return scores
 
 
-def sampling_bias(model: "Model") -> Floats:
+def check_outputs(model: "Model") -> Floats:
+    if model.output_vectors is None:
+        raise UserError(
+            "Completing a basket takes output vectors, and this model has none. "
+            "Train with --objective negative, or ask for `similar` items."
+        )
+    return model.output_vectors
+
+
+def _sampling_bias(model: "Model") -> Floats:
     """What turns `input @ output` into a log probability, by undoing noise and subsampling."""
     settings, counts = model.manifest.get("settings", {}), model.counts.clip(1)
     is_negative = settings.get("objective", "negative") == "negative"

@@ -1,6 +1,5 @@
 """Between training and publishing: align the model, score it, and hold it to the gates."""
 
-import dataclasses
 import logging
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,9 @@ if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
 log = logging.getLogger(__name__)
+
+# What is measured, its value, and the least that passes.
+_Gate = tuple[str, float | None, float | None]
 
 
 def check_references(settings: "Settings") -> None:
@@ -38,18 +40,31 @@ class Review:
                 f"--align needs equal dimensions, and the previous model has {self.previous.dim}. "
                 "Set --dim to that, or leave --align out."
             )
+        compares_baskets = settings.max_score_drop is not None and settings.holds_out
+        if compares_baskets and self.previous and self.previous.output_rows is None:
+            raise UserError(
+                "The previous model has no output vectors to complete baskets with, so "
+                "--max-score-drop has nothing to compare. Leave it out for this run."
+            )
 
     def check_vocabulary(self, words: int) -> None:
         _enforce([("the vocabulary", words, self._settings.min_vocab)])
 
     def approve(self, model: Model) -> Model:
         """The model with its scores in the manifest. A missed gate raises `GateError`."""
+        if self.previous and self._settings.align:
+            align(model, self.previous)
+        return model.with_changes(manifest=model.manifest | self._judge(model))
+
+    def check_stored(self, model: Model) -> None:
+        """Hold a model that an earlier attempt published to this attempt's gates."""
+        self._judge(model)
+
+    def _judge(self, model: Model) -> dict[str, Any]:
         settings = self._settings
         found: dict[str, Any] = {}
-        gates: list[tuple[str, float | None, float | None]] = []
+        gates: list[_Gate] = []
         if self.previous:
-            if settings.align:
-                align(model, self.previous)
             found["previous"] = change = compare(model, self.previous)
             drift = "" if change["drift"] is None else f", drift {change['drift']:.3f}"
             log.info(
@@ -62,14 +77,43 @@ class Review:
             score, share = result["score"], result["coverage"]
             log.info("Score on %s: %s, coverage %.0f%%", redact(path), _shown(score), 100 * share)
             gates.append((f"the score on {redact(path)}", score, settings.min_scores.get(path)))
+            if self.previous and (drop := settings.max_score_drop) is not None:
+                result["previous_score"] = before = evaluate_file(self.previous, path)["score"]
+                if before is not None:
+                    gates.append(
+                        (_beside(f"the score on {redact(path)}", before), score, before - drop)
+                    )
+        if self.previous and settings.max_score_drop is not None and settings.holds_out:
+            gates += _basket_gate(model.manifest.get("hit_rate_change"), settings.max_score_drop)
         hit_rate = model.manifest.get("baskets", [{}])[0].get("hit_rate")
         _enforce([*gates, ("the hit rate", hit_rate, settings.min_hit_rate)])
-        return dataclasses.replace(model, manifest=model.manifest | found)
+        return found
 
 
-def _enforce(gates: list[tuple[str, float | None, float | None]]) -> None:
+def _basket_gate(change: dict[str, float] | None, drop: float) -> list[_Gate]:
+    """A day's holdout is small, so a drop that chance explains does not stop a release."""
+    if change is None:
+        raise UserError(
+            "The published model was not compared with the previous one on its holdout. "
+            "For --max-score-drop, train it again with --overwrite and without --resume."
+        )
+    now, before, chance = change["now"], change["previous"], 2 * change["standard_error"]
+    if drop < before - now <= chance:
+        log.warning(
+            "The hit rate fell from %.3f to %.3f, but so few baskets vary by %.3f, and the model "
+            "passes. Hold out more for --max-score-drop to tell.",
+            *(before, now, chance),
+        )
+    return [(_beside("the hit rate", before), now, before - max(drop, chance))]
+
+
+def _beside(name: str, before: float) -> str:
+    return f"{name}, which was {_shown(before)} for the previous model,"
+
+
+def _enforce(gates: list[_Gate]) -> None:
     missed = [
-        f"{name} is {_shown(value)}, and must reach {least:g}"
+        f"{name} is {_shown(value)}, and must reach {_shown(least)}"
         for name, value, least in gates
         if least is not None and (value is None or not value >= least)
     ]

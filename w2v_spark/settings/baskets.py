@@ -3,11 +3,12 @@
 import datetime
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from w2v_spark.core.ranking import POPULARITY
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.reading import ReaderOptions, SourceSettings
 
@@ -76,11 +77,17 @@ class GroupingSettings(Options):
     def is_baskets(self) -> bool:
         return self.baskets or self.item_column is not None
 
-    @model_validator(mode="before")
+    @property
+    def is_timed(self) -> bool:
+        """Whether baskets have a time. `order_column` alone may be a mere position."""
+        needs_time = self.session_gap or self.customer_column or getattr(self, "holdout_after", "")
+        return bool(self.time_column or needs_time)
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _fill_basket_defaults(cls, given: Any) -> Any:
+    def _fill_basket_defaults(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
         if not isinstance(given, Mapping) or not (given.get("baskets") or given.get("item_column")):
-            return given
+            return validate(given)
         defaults = BASKET_DEFAULTS | {"unordered": not given.get("order_column")}
         if given.get("init_from"):
             del defaults["dim"]
@@ -92,7 +99,12 @@ class GroupingSettings(Options):
             if not given.get("text_column") and all(map(_CSV_FILES.search, paths)):
                 defaults["format"] = "text"
                 defaults["delimiter"] = "\t" if ".tsv" in paths[0].lower() else ","
-        return {key: defaults[key] for key in defaults if key in cls.model_fields} | dict(given)
+        own = {key: defaults[key] for key in defaults if key in cls.model_fields}
+        settings = validate(own | dict(given))
+        if "epochs" not in given:
+            # The data chooses the epochs unless the user did, so the default must not look given.
+            settings.model_fields_set.discard("epochs")
+        return settings
 
     @model_validator(mode="after")
     def _check_grouping(self) -> Self:
@@ -102,6 +114,8 @@ class GroupingSettings(Options):
                 raise ValueError(f"{_flag(name)} needs {' or '.join(map(_flag, needed))}.")
         if self.session_gap and not (self.time_column or self.order_column):
             raise ValueError("--session-gap needs --order-column or --time-column.")
+        if self.customer_column and not (self.time_column or self.order_column):
+            raise ValueError("--customer-column needs --time-column, to put the orders in order.")
         own = BasketSettings if isinstance(self, BasketSettings) else BasketSourceSettings
         stray = given & set(own.model_fields) - set(SourceSettings.model_fields)
         if stray and not self.is_baskets:
@@ -131,10 +145,11 @@ class BasketSettings(GroupingSettings):
     )
     category_column: str | None = Field(default=None, description="The item's category, likewise.")
     popularity: float = Field(
-        default=0.65,
+        default=POPULARITY,
         ge=0,
         le=2,
-        description="How far `recommend` favours best sellers: near 0 is lift, 1 is probability.",
+        description="How far `recommend` favours best sellers: near 0 is lift, 1 is probability. "
+        "Unset: fit to the data.",
     )
     holdout: float = Field(
         default=0.0,
@@ -149,6 +164,10 @@ class BasketSettings(GroupingSettings):
     holdout_k: int = Field(
         default=10, ge=1, le=1000, description="The length of the lists that are scored."
     )
+
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.holdout or self.holdout_after)
 
     @property
     def item_source(self) -> SourceSettings | None:
@@ -170,10 +189,9 @@ class BasketSettings(GroupingSettings):
 
     @model_validator(mode="after")
     def _check_holdout(self) -> Self:
-        holds_out = self.holdout or self.holdout_after
         if self.holdout and self.holdout_after:
             raise ValueError("Give --holdout or --holdout-after, not both.")
-        if holds_out and getattr(self, "objective", None) == "hierarchical":
+        if self.holds_out and getattr(self, "objective", None) == "hierarchical":
             raise ValueError(
                 "Hierarchical softmax has no output vectors to complete a basket with. "
                 "Use --objective negative, or hold nothing out."

@@ -1,66 +1,104 @@
-"""The co-occurrence baseline on Spark. Each task counts and ranks its share of the catalogue."""
+"""The counting baselines on Spark. Each task counts and ranks its share of the catalogue."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import groupby
 
 import numpy as np
-from pyspark import StorageLevel
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
+from w2v_spark.core import baselines
 from w2v_spark.core.arrays import Floats, Ints
-from w2v_spark.core.baselines import basket_weights, rank_by_cooccurrence
 from w2v_spark.core.ranking import best_keys, unpack
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.core.text.buffers import places_in, strings
-from w2v_spark.core.text.tokenizers import Tokenizer
-from w2v_spark.spark.jvm import exchange
-from w2v_spark.stages.corpus.tokenize import CountedTokens, tokenize
+from w2v_spark.core.text.buffers import places_in, strings, to_numpy
+from w2v_spark.spark.cluster import task_slots
+from w2v_spark.spark.parcels import Parcels
+from w2v_spark.spark.share import share
 
 # About the most order lines that a task holds.
 TASK_LINES = 20_000_000
 MOST_TASKS = 4096
+_BLOCK_LINES = 1 << 20
+# The lists of more tasks than this are merged on an executor, to spare the driver.
+_COLLECTED_TASKS = 16
 
 
 def rank_by_counting(
-    training: DataFrame, words: list[str], queries: Sentences, k: int
-) -> tuple[Ints, Ints]:
-    """The number of training baskets that hold each word, and each query's best `k` words."""
-    context, size = training.sparkSession.sparkContext, len(words)
+    training: DataFrame, words: list[str], queries: Sentences, k: int, is_ordered: bool
+) -> dict[str, Ints]:
+    """Each baseline's best `k` words for each query, counted in the `items` of `training`."""
+    spark, size = training.sparkSession, len(words)
     with ExitStack() as cleanup:
-        catalogue = context.broadcast(strings(words))
-        cleanup.callback(catalogue.destroy)
+        catalogue = share(spark, strings(words))
+        cleanup.callback(catalogue.release)
 
-        def to_ids(accounted: CountedTokens) -> Sentences:
-            block, _ = accounted
-            return block.sentences.translate(places_in(block.words, catalogue.value))
+        def to_ids(batches: Iterator[pa.RecordBatch]) -> Iterator[Sentences]:
+            for lists in _gathered(batches):
+                ids = places_in(lists.flatten().cast(pa.large_string()), catalogue.value)
+                baskets = Sentences.from_lengths(ids, to_numpy(pc.list_value_length(lists)))
+                yield baskets.keep_tokens(ids >= 0)
 
-        def tally(baskets: Sentences) -> Floats:
-            lengths = baskets.lengths
-            weights = (np.ones(len(baskets)), basket_weights(baskets), lengths)
-            return np.array([np.bincount(baskets.ids, w.repeat(lengths), size) for w in weights])
+        def tally(blocks: Iterator[Sentences]) -> Iterator[tuple[int, int, Floats]]:
+            totals = np.zeros((3, size))
+            for baskets in blocks:
+                totals[0] += np.bincount(baskets.ids, minlength=size)
+                totals[1] += baselines.masses_of(baskets, size)
+                totals[2] += np.bincount(baskets.ids, baskets.lengths.repeat(baskets.lengths), size)
+            yield 0, 0, totals
 
-        sets = training.select(sql.array_distinct("items"))
-        blocks = tokenize(sets, Tokenizer("tokens")).map(to_ids)
-        cleanup.callback(blocks.persist(StorageLevel.MEMORY_AND_DISK).unpersist)
-        counts, masses, pairs = blocks.map(tally).treeReduce(np.add)
+        blocks = Parcels.of(training.select(sql.array_distinct("items"))).then(to_ids)
+        tallies = (
+            blocks.then(tally).exchange(1).then(lambda parts: [sum(parts, np.zeros((3, size)))])
+        )
+        counts, masses, pairs = sum(tallies.collect(), np.zeros((3, size)))
 
         # A basket goes to every task that owns one of its items, so at worst once for each.
-        tasks = context.defaultParallelism
+        tasks = task_slots(spark)
         if counts.sum() > TASK_LINES:
             tasks = min(MOST_TASKS, max(tasks, int(pairs.sum() // TASK_LINES)))
-        asked = context.broadcast((queries, masses))
-        cleanup.callback(asked.destroy)
+        tasks = min(tasks, size)
+        asked = share(spark, (queries, masses))
+        cleanup.callback(asked.release)
 
-        def deal(baskets: Sentences) -> Iterator[tuple[int, int, Sentences]]:
-            owners, holders = baskets.ids % tasks, baskets.sentence_of_token
-            for task in np.unique(owners).tolist():
-                yield task, 0, baskets.take(np.unique(holders[owners == task]))
+        def deal(blocks: Iterator[Sentences]) -> Iterator[tuple[int, int, tuple[int, Sentences]]]:
+            for baskets in blocks:
+                owners, holders = baskets.ids % tasks, baskets.sentence_of_token
+                for task in np.unique(owners).tolist():
+                    yield task, 0, (task, baskets.take(np.unique(holders[owners == task])))
 
-        def rank(task: int, parts: Iterable[Sentences]) -> Iterator[Ints]:
-            baskets = Sentences.concatenate([Sentences.from_lists([]), *parts])
-            yield rank_by_cooccurrence(baskets, *asked.value, np.arange(task, size, tasks), k)
+        def rank(arrivals: Iterator[tuple[int, Sentences]]) -> Iterator[dict[str, Ints]]:
+            for task, parts in groupby(arrivals, lambda arrival: arrival[0]):
+                baskets = Sentences.concatenate(part for _, part in parts)
+                own = np.arange(task, size, tasks)
+                yield baselines.rank_by_counting(baskets, *asked.value, own, k, is_ordered)
 
-        ranked = exchange(blocks.flatMap(deal), tasks).mapPartitionsWithIndex(rank)
-        keys = ranked.treeReduce(lambda one, other: best_keys(np.hstack([one, other]), k))
-    return counts.astype(np.int64), unpack(keys)[0]
+        def merge(shares: Iterator[dict[str, Ints]]) -> Iterator[dict[str, Ints]]:
+            best: dict[str, Ints] = {}
+            for ranked in shares:
+                for name, keys in ranked.items():
+                    best[name] = best_keys(np.hstack([best.get(name, keys[:, :0]), keys]), k)
+            yield best
+
+        ranked = blocks.then(deal).exchange(tasks).then(rank)
+        if tasks > _COLLECTED_TASKS:
+            ranked = ranked.map(lambda keys: (0, 0, keys)).exchange(1).then(merge)
+        (best,) = merge(iter(ranked.collect()))
+    popular = baselines.rank_by_popularity(counts, queries, k)
+    return {"popularity": popular} | {name: unpack(keys)[0] for name, keys in best.items()}
+
+
+def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Array]:
+    """The batches' lists in larger blocks, since each look-up hashes the whole catalogue."""
+    parts, lines = [], 0
+    for batch in batches:
+        parts.append(batch.column(0))
+        lines += len(parts[-1].values)
+        if lines >= _BLOCK_LINES:
+            yield pa.concat_arrays(parts)
+            parts, lines = [], 0
+    if parts:
+        yield pa.concat_arrays(parts)

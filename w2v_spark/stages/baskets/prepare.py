@@ -1,126 +1,144 @@
-"""The baskets of a run: those that train, those held out, and what the model says of them."""
+"""The baskets of a run: what they choose before training, and what the model keeps of them."""
 
 import dataclasses
 import logging
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
-from w2v_spark.errors import UserError
 from w2v_spark.model import Model
-from w2v_spark.stages.baskets.grouping import group
-from w2v_spark.stages.baskets.holdout import score_holdout
+from w2v_spark.model.recommend import Scoring
+from w2v_spark.model.scores.baskets import score_lines
+from w2v_spark.run.trials import EPOCHS, LEAST_TO_FIT, SAMPLE_LINES, Sampled, Trial, Weights
+from w2v_spark.stages.baskets.holdout import check_size, fits, hit_rate_change, score_holdout
 from w2v_spark.stages.baskets.items import find_descriptions, item_table
-from w2v_spark.stages.baskets.times import seconds_of
+from w2v_spark.stages.baskets.recent import with_recent_sales
+from w2v_spark.stages.baskets.split import Split, by_hash
+from w2v_spark.stages.train.plan import form_of
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_PARTITION_LINES = 1 << 20
+# A trial on less than this share is too unlike the run, whose own model then gets a second fit.
+_TELLING_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Baskets:
-    """They are read from Spark's cache until `release`."""
+    """They are read from Spark's cache until `release`. `settings` has the chosen epochs."""
 
-    _cached: DataFrame
-    _descriptions: DataFrame | None
-    _figures: dict[str, int]
     settings: "Settings"
+    _split: Split
+    _descriptions: DataFrame | None
+    _base: Model | None
+    _weights: Weights
+    # The trial, if its weights are only a first guess.
+    _refitting: Trial | None = None
 
     @property
     def frame(self) -> DataFrame:
         """The baskets to train on, as one column of arrays."""
-        return self._part(held=False).select("items")
+        return self._split.training.select("items")
 
     def finish(self, model: Model, previous: Model | None = None) -> Model:
-        """The model with its items' descriptions, our counts and its scores on the holdout."""
-        manifest = model.manifest | {"corpus": model.manifest["corpus"] | self._figures}
+        """The model with its items' descriptions, its weights, and its scores on the holdout."""
+        settings, weights = self.settings, self._weights
         items = model.items if self._descriptions is None else item_table(self._descriptions, model)
-        if self._figures["held_out_baskets"]:
-            held, k = self._part(held=True), self.settings.holdout_k
-            if scores := score_holdout(model, self.frame, held, k, not self.settings.unordered):
-                manifest["baskets"] = scores
-        return dataclasses.replace(model, items=items, manifest=manifest)
+        model = model.with_changes(items=items)
+        model = with_recent_sales(model, self._split.training, settings.is_timed, self._base)
+        if self._refitting and fits(len(model), model.dim):
+            weights = self._refitting.refit(model, weights)
+        found: dict[str, Any] = {"corpus": model.manifest["corpus"] | self._split.figures}
+        for name, scoring in (("scoring", weights.baskets), ("history_scoring", weights.histories)):
+            if scoring and settings.objective != "hierarchical":
+                found[name] = dataclasses.asdict(scoring)
+                shown = ", ".join(f"{weight} {value:g}" for weight, value in found[name].items())
+                log.info("%s: %s", name.replace("_", " ").capitalize(), shown)
+        model = model.with_changes(manifest=model.manifest | found)
+        if not settings.holds_out:
+            return model
+        found = score_holdout(model, self._split, self._split, settings)
+        for line in score_lines(found):
+            log.info("%s", line)
+        if previous and settings.max_score_drop is not None:
+            found["hit_rate_change"] = hit_rate_change(
+                model, previous.as_trained(), self._split, settings
+            )
+        return model.with_changes(manifest=model.manifest | found)
 
     def release(self) -> None:
-        self._cached.unpersist()
+        self._split.release()
 
-    def _part(self, held: bool) -> DataFrame:
-        return self._cached.where(sql.col("useful") & (sql.col("held") == held))
+    def fingerprint(self) -> str:
+        """Changes with the items' descriptions, and not with the order of their rows."""
+        if self._descriptions is None:
+            return ""
+        hashes = sql.xxhash64(sql.to_json(sql.struct("*"))).cast("decimal(38)")
+        return str(self._descriptions.agg(sql.sum(hashes)).collect()[0][0])
 
 
 def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None = None) -> Baskets:
     descriptions = find_descriptions(frame, settings)
-    grouped = group(frame, settings)
-    size = sql.size(sql.array_distinct("items"))
-    keyed = grouped.baskets.withColumn("key", _key(settings)).where(size > 0)
-    marked = keyed.select("key", "items", "tied", (size > 1).alias("useful"), _held(settings))
-    # Spark does not merge the small partitions of a plan that it caches, and each costs a task.
-    slots = frame.sparkSession.sparkContext.defaultParallelism
-    parts = max(slots, grouped.figures["order_lines"] // _PARTITION_LINES)
-    cached = marked.repartition(parts).persist()
+    split = Split.of(frame, settings)
     try:
-        useful, held = cached["useful"], cached["held"]
-        counts = cached.agg(
-            sql.count("*").alias("baskets"),
-            sql.count_if(~useful).alias("single_item_baskets"),
-            sql.count_if(useful & ~held).alias("training_baskets"),
-            sql.count_if(useful & held).alias("held_out_baskets"),
-            sql.count_if(useful & cached["tied"]).alias("tied_baskets"),
-            sql.max(sql.size("items")).alias("largest_basket"),
-        ).collect()[0]
-        figures = grouped.figures | counts.asDict()
-        _report(figures, settings)
+        if settings.holds_out:
+            _check_catalogue(split, settings, base)
+        unfit = Weights(Scoring(popularity=settings.popularity))
+        baskets = Baskets(settings, split, descriptions, base, unfit)
+        return _inheriting(baskets, base) if base else _fitted(baskets)
     except BaseException:
-        cached.unpersist()
+        split.release()
         raise
-    return Baskets(cached, descriptions, figures, settings)
 
 
-def _key(settings: "Settings") -> Column:
-    """What names a basket, whatever else is in the input."""
-    if settings.session_gap:
-        return sql.concat_ws("@", "basket", sql.col("time").cast("string"))
-    if settings.item_column:
-        return sql.col("basket")
-    content = sql.md5(sql.array_join("items", "\0"))
-    if not settings.holdout:
-        return content
-    # Equal baskets must fall on both sides, or the commonest would never be seen in training.
-    occurrence = sql.row_number().over(Window.partitionBy(content).orderBy("time"))
-    return sql.concat_ws("@", content, occurrence.cast("string"))
+def _inheriting(baskets: Baskets, base: Model) -> Baskets:
+    """One day is too little to fit on, so an update keeps its base's choices."""
+    settings, manifest = baskets.settings, base.manifest
+    given = settings.model_dump(include={"popularity"}, exclude_unset=True)
+    scoring = dataclasses.replace(Scoring.of(manifest), **given)
+    histories = Scoring(**stored | given) if (stored := manifest.get("history_scoring")) else None
+    if "scoring" in manifest:
+        settings = _with_epochs(settings, manifest["settings"]["epochs"])
+    return dataclasses.replace(baskets, settings=settings, _weights=Weights(scoring, histories))
 
 
-def _held(settings: "Settings") -> Column:
-    if settings.holdout_after:
-        return (sql.col("time") >= seconds_of(sql.lit(settings.holdout_after))).alias("held")
-    return (sql.pmod(sql.xxhash64("key"), 1 << 30) < settings.holdout * (1 << 30)).alias("held")
+def _fitted(baskets: Baskets) -> Baskets:
+    settings, figures = baskets.settings, baskets._split.figures
+    # Hierarchical softmax cannot recommend, and the exact softmax is too slow to run twice.
+    if settings.objective not in ("negative", "nce") or figures["training_baskets"] < LEAST_TO_FIT:
+        return baskets
+    share = min(1, SAMPLE_LINES / figures["training_lines"])
+    # A customer's orders are sampled together, and apart from the hash of the holdout.
+    is_sampled = by_hash(share, sql.coalesce("customer", "key"), sql.lit("trial"))
+    rows = baskets._split.training.where(is_sampled).select(sql.md5("key"), "*").collect()
+    trial = Trial.of([Sampled(*row[1:]) for row in sorted(rows)], settings)
+    if (outcome := trial.run(form_of(settings))) is None:
+        return baskets
+    epochs, weights = outcome
+    # More data needs fewer passes, though not in proportion, since it also has more items.
+    settings = _with_epochs(settings, max(EPOCHS[0], round(epochs * math.sqrt(share))))
+    refitting = trial if share < _TELLING_SHARE else None
+    return dataclasses.replace(baskets, settings=settings, _weights=weights, _refitting=refitting)
 
 
-def _report(figures: dict[str, int], settings: "Settings") -> None:
-    shown = {name: f"{count or 0:,}" for name, count in figures.items()}
-    account = (
-        "{order_lines} order lines make {baskets} baskets: {single_item_baskets} of a single item, "
-        "{training_baskets} to train on and {held_out_baskets} held out"
-    ).format_map(shown)
-    if not figures["training_baskets"] + figures["held_out_baskets"]:
-        flags = "--basket-column, --item-column" if settings.item_column else "--delimiter"
-        flags += ", --session-gap" if settings.session_gap else ""
-        raise UserError(
-            f"{account}. Training needs baskets of two items. Check {flags} and --where."
-        )
-    if settings.holdout or settings.holdout_after:
-        flag = "--holdout" if settings.holdout else "--holdout-after"
-        if not figures["training_baskets"] or not figures["held_out_baskets"]:
-            raise UserError(f"{account}. Choose a {flag} that leaves baskets on both sides.")
-    if 2 * figures["tied_baskets"] > figures["training_baskets"] + figures["held_out_baskets"]:
-        log.warning(
-            "In most baskets, all lines have the same --order-column, so their order is arbitrary. "
-            "Leave it out, or give it as --time-column."
-        )
-    log.info("%s; the largest has %s items", account, shown["largest_basket"])
+def _with_epochs(settings: "Settings", epochs: int) -> "Settings":
+    is_given = "epochs" in settings.model_fields_set
+    return settings if is_given else settings.model_copy(update={"epochs": epochs})
+
+
+def _check_catalogue(split: Split, settings: "Settings", base: Model | None) -> None:
+    """Refuse now a model that would be too big to score. Few lines cannot make one."""
+    old = len(base) if base else 0
+    most = min(
+        split.figures["training_lines"] // max(1, settings.min_count),
+        settings.max_vocab or math.inf,
+    )
+    if not fits(old + int(most), settings.dim):
+        counted = split.training.select(sql.explode("items").alias("item")).groupBy("item").count()
+        items = counted.where(counted["count"] >= settings.min_count).count()
+        check_size(max(old, int(min(items, most))), settings.dim)

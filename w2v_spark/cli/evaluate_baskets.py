@@ -1,0 +1,54 @@
+"""`evaluate` on baskets, as a job on Spark."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+from w2v_spark.errors import UserError
+from w2v_spark.model import load
+from w2v_spark.model.formats.store import read_manifest
+from w2v_spark.settings import Settings
+from w2v_spark.settings.baskets import BasketSourceSettings
+from w2v_spark.spark.hadoop import surely_local
+from w2v_spark.spark.session import spark_session
+from w2v_spark.stages.baskets.evaluate import check_request, evaluate
+from w2v_spark.stages.read.source import check_source, read_source
+
+_FLAGS = {
+    *BasketSourceSettings.model_fields,
+    *("master", "unordered", "holdout", "holdout_after", "holdout_k"),
+}
+# Not --where or a holdout, which may name the days of training.
+_FROM_TRAINING = (
+    *("basket_column", "item_column", "order_column", "time_column", "time_format"),
+    *("customer_column", "session_gap", "baskets", "text_column", "unordered"),
+)
+
+
+def check_flags(flags: dict[str, Any]) -> None:
+    if unknown := flags.keys() - _FLAGS:
+        near = difflib.get_close_matches(min(unknown), _FLAGS, n=1)
+        remedy = f"Did you mean --{near[0]}?" if near else "See its --help."
+        raise UserError(f"`evaluate` has no flag --{min(unknown)}. {remedy}".replace("_", "-"))
+
+
+def evaluate_on_baskets(
+    model: str, config: Path | None, flags: dict[str, Any], training: list[str] | None
+) -> dict[str, Any]:
+    if not (config or flags.keys() & {"basket_column", "item_column", "baskets"}):
+        trained = (read_manifest(model) or {}).get("settings", {})
+        if not (trained.get("item_column") or trained.get("baskets")):
+            trained = {"baskets": True, "unordered": None}
+        if "order_column" in flags:
+            trained.pop("unordered", None)
+        flags = {n: trained[n] for n in _FROM_TRAINING if trained.get(n) is not None} | flags
+    settings = Settings.from_file(config, **flags) if config else Settings(**flags)
+    earlier = settings.model_copy(update={"input": training, "table": None}) if training else None
+    for source in filter(None, (settings, earlier)):
+        check_source(source)
+    loaded = load(model) if surely_local(model) else None
+    if loaded:
+        check_request(loaded, settings, earlier is not None)
+    with spark_session(settings.master) as spark:
+        past = read_source(spark, earlier) if earlier else None
+        return evaluate(loaded or model, read_source(spark, settings), settings, past)

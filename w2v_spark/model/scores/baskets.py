@@ -1,0 +1,135 @@
+"""The questions that held-out baskets and customers ask, and the figures of the answers."""
+
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.ranking import hits, quality, standard_error
+from w2v_spark.core.sentences import Sentences
+
+log = logging.getLogger(__name__)
+
+Rows = list[dict[str, Any]]
+
+
+class Held(NamedTuple):
+    """A held-out basket. `earlier` has any of its items from before `--holdout-after`."""
+
+    key: str
+    items: list[str]
+    earlier: list[str]
+
+    def hiding_order(self, is_ordered: bool) -> list[str]:
+        """The items that may be hidden: from the last back or, in a set, by a hash."""
+        earlier = set(self.earlier)
+        later = [item for item in dict.fromkeys(self.items) if item not in earlier]
+        return later[::-1] if is_ordered else sorted(later, key=self._digest)
+
+    def query(self, hidden: str, ids: Mapping[str, int], is_ordered: bool) -> list[int]:
+        items = list(dict.fromkeys(self.items))
+        place = items.index(hidden)
+        rest = items[:place] + ([] if is_ordered else items[place + 1 :])
+        return [ids[item] for item in rest if item in ids]
+
+    def _digest(self, item: str) -> bytes:
+        return hashlib.md5(f"{self.key}|{item}".encode(), usedforsecurity=False).digest()
+
+
+@dataclass(frozen=True, eq=False)
+class Hidden:
+    """Each question's query, its hidden item, its basket, and that item's turn in the basket."""
+
+    queries: Sentences
+    wanted: Ints
+    baskets: Ints
+    turns: Ints
+
+    @classmethod
+    def of(
+        cls, held: Sequence[Held], words: list[str], is_ordered: bool, turns: int | None = None
+    ) -> "Hidden":
+        """Hide each basket's first known item or, with `turns`, the known among its first ones."""
+        ids = {word: row for row, word in enumerate(words)}
+        queries, asked = [], []
+        for number, basket in enumerate(held):
+            order = basket.hiding_order(is_ordered)[:turns]
+            known = [(turn, item) for turn, item in enumerate(order) if item in ids]
+            for turn, item in known[: turns or 1]:
+                if query := basket.query(item, ids, is_ordered):
+                    queries.append(query)
+                    asked.append((ids[item], number, turn))
+        return cls(Sentences.from_lists(queries), *np.array(asked, np.int64).reshape(-1, 3).T)
+
+
+def basket_scores(
+    lists: Mapping[str, Ints], hidden: Hidden, baskets: int, catalogue: int, k: int
+) -> Rows:
+    """A row for each method. `overall_hit_rate` has a miss where the model lacks the item."""
+    found = {method: hits(ranked, hidden.wanted) for method, ranked in lists.items()}
+    rows = [
+        {"method": method, "k": k, **quality(ranked, hidden.wanted, catalogue)}
+        | {"queries": len(ranked), "standard_error": standard_error(found[method])}
+        | {"overall_hit_rate": float(found[method][hidden.turns == 0].sum() / baskets)}
+        | {"baskets": baskets}
+        for method, ranked in lists.items()
+    ]
+    warn_of_losses(found, "hit rate")
+    return rows
+
+
+def history_scores(lists: Mapping[str, Ints], wanted: Sentences, k: int) -> Rows:
+    """A row for each method: the share of its `k` items that the customer went on to buy."""
+    bought = wanted.sentence_of_token << 32 | wanted.ids
+    customers = np.arange(len(wanted))[:, None] << 32
+    found = {
+        method: (np.isin(customers | ranked, bought) & (ranked >= 0)).sum(axis=1) / k
+        for method, ranked in lists.items()
+    }
+    warn_of_losses(found, "precision")
+    return [
+        {"method": method, "k": k, "precision": float(shares.mean())}
+        | {"standard_error": standard_error(shares), "customers": len(wanted)}
+        for method, shares in found.items()
+    ]
+
+
+def warn_of_losses(found: Mapping[str, Floats], measure: str) -> None:
+    """Name the best baseline that leads the model by over twice the lead's standard error."""
+    ours = found["model"]
+    leads = {method: theirs - ours for method, theirs in found.items()}
+    if ahead := [name for name, lead in leads.items() if lead.mean() > 2 * standard_error(lead)]:
+        best = max(ahead, key=lambda name: leads[name].mean())
+        log.warning(
+            "The model loses to the baseline '%s': its %s is %.3f against %.3f. "
+            "Train on more or newer baskets, or serve that baseline.",
+            *(best, measure, ours.mean(), found[best].mean()),
+        )
+
+
+def score_lines(scores: Mapping[str, Any]) -> list[str]:
+    """The tables of `scores["baskets"]` and `scores["histories"]`, for people."""
+    lines = []
+    if rows := scores.get("baskets"):
+        title = "Finding the hidden item of {queries:,} held-out baskets, at {k}:"
+        headings = {"hit_rate": "hit rate", "standard_error": "error", "ndcg": "NDCG"}
+        headings |= {"coverage": "coverage", "overall_hit_rate": "with unknown items"}
+        lines += _table(title, rows, headings)
+    if rows := scores.get("histories"):
+        title = "Finding the next purchases of {customers:,} customers, at {k}:"
+        lines += _table(title, rows, {"precision": "precision", "standard_error": "error"})
+    return lines
+
+
+def _table(title: str, rows: Rows, headings: dict[str, str]) -> list[str]:
+    # An older manifest lacks some of the figures.
+    shown = {key: heading.rjust(5) for key, heading in headings.items() if key in rows[0]}
+    lines = [title.format_map(rows[0]), "  ".join(["", " " * 22, *shown.values()])]
+    for row in rows:
+        figures = (f"{row[key]:{len(heading)}.3f}" for key, heading in shown.items())
+        lines.append("  ".join(["", row["method"].ljust(22), *figures]))
+    return lines

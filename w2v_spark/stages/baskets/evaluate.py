@@ -1,0 +1,71 @@
+"""Judging any model on any baskets."""
+
+import logging
+import os
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from pyspark.sql import DataFrame
+
+from w2v_spark.errors import UserError
+from w2v_spark.model import Model, load
+from w2v_spark.model.recommend import check_outputs
+from w2v_spark.spark.errors import plain_user_errors
+from w2v_spark.spark.hadoop import hadoop_storage
+from w2v_spark.spark.probe import ship_package
+from w2v_spark.spark.session import session_of
+from w2v_spark.stages.baskets.holdout import check_size, score_holdout
+from w2v_spark.stages.baskets.split import Split
+from w2v_spark.stages.read.source import filter_rows
+
+if TYPE_CHECKING:
+    from w2v_spark.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    model: Model | str | os.PathLike[str],
+    dataframe: DataFrame,
+    settings: "Settings",
+    training: DataFrame | None = None,
+) -> dict[str, Any]:
+    """Score a model beside the baselines: rows under `baskets` and, for customers, `histories`.
+
+    `settings` say how rows become baskets. With a holdout, its baskets are scored and the
+    baselines count the rest. Otherwise all are scored, and the baselines count `training`.
+    """
+    spark = session_of(dataframe)
+    with plain_user_errors(), hadoop_storage(spark), ExitStack() as cleanup:
+        ship_package(spark)
+        model = model if isinstance(model, Model) else load(model)
+        check_request(model, settings, training is not None)
+        future = Split.of(filter_rows(dataframe, settings), settings, not settings.holds_out)
+        cleanup.callback(future.release)
+        past = future if settings.holds_out else None
+        if training is not None:
+            past = Split.of(filter_rows(training, settings), settings)
+            cleanup.callback(past.release)
+        if past is None:
+            log.info("With no --training, the baselines count one half of the input for the other.")
+        if settings.customer_column and (past is None or settings.holdout):
+            log.info("Histories are scored only with --training or --holdout-after.")
+        scores = score_holdout(model, past, future, settings)
+    if not scores:
+        raise UserError(
+            f"No basket has two items of the model, whose ids look like {model.words[0]!r}. "
+            "Check --item-column or --delimiter."
+        )
+    return scores
+
+
+def check_request(model: Model, settings: "Settings", has_training: bool) -> None:
+    """All that can be refused without Spark."""
+    if not settings.is_baskets:
+        raise UserError(
+            "Say what the baskets are: --basket-column and --item-column, or --baskets."
+        )
+    if has_training and settings.holds_out:
+        raise UserError("Give --training or a holdout, not both. --holdout 0 overrides a job file.")
+    check_size(len(model), model.dim)
+    check_outputs(model)

@@ -1,0 +1,45 @@
+"""Counting each item's recent sales, for the trend in the score."""
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
+
+from w2v_spark.core.text.buffers import places_in, to_numpy
+from w2v_spark.model import Model
+from w2v_spark.model.trends import DAY_SECONDS, HALF_LIFE_SECONDS, as_tables, recent_sales
+from w2v_spark.spark.parcels import Parcels
+
+# An older sale counts for less than a thousandth.
+_REMEMBERED_SECONDS = 10 * HALF_LIFE_SECONDS
+
+
+def with_recent_sales(
+    model: Model, training: DataFrame, is_timed: bool, base: Model | None
+) -> Model:
+    """An update adds to its base's sales. Without times, it counts as the next day."""
+    before = recent_sales(base) if base else None
+    # One day's sales beside a whole history's counts would look like a trend.
+    if before is None and (base or not is_timed):
+        return model
+    then = base.manifest["recent_until"] if base else 0.0
+    if not is_timed:
+        training = training.withColumn("time", sql.lit(then + DAY_SECONDS))
+    now = training.agg(sql.max("time")).collect()[0][0]
+    age = now - sql.col("time")
+    lines = training.where(age < _REMEMBERED_SECONDS).select(
+        sql.explode("items").alias("item"), sql.pow(0.5, age / HALF_LIFE_SECONDS).alias("weight")
+    )
+    # Whole numbers add up to the same in any order.
+    thousandths = sql.sum(sql.round(1000 * lines["weight"]))
+    counted = Parcels.of(lines.groupBy("item").agg(thousandths)).collect()
+    words, sales = model.word_array, np.zeros(len(model) + 1)
+    if counted:
+        items, weights = pa.Table.from_batches(counted).columns
+        # The last place takes the items that the model lacks.
+        sales[places_in(items.cast(pa.large_string()), words)] = to_numpy(weights) / 1000
+    if base and before is not None:
+        kept = 0.5 ** (max(0, now - then) / HALF_LIFE_SECONDS)
+        sales[places_in(base.word_array, words)] += kept * before
+    manifest = model.manifest | {"recent_until": now}
+    return model.with_changes(tables=model.tables | as_tables(sales[:-1]), manifest=manifest)

@@ -1,0 +1,149 @@
+"""Baskets in Spark's cache, divided into those that train and those that are held out."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as sql
+
+from w2v_spark.errors import UserError
+from w2v_spark.spark.cluster import task_slots
+from w2v_spark.spark.errors import SPARK_ERRORS
+from w2v_spark.stages.baskets.account import account_for_largest, largest_baskets
+from w2v_spark.stages.baskets.grouping import group
+
+if TYPE_CHECKING:
+    from w2v_spark.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_PARTITION_LINES = 1 << 20
+_HASH_RANGE = 1 << 30
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Each basket has a `key`, its `items`, a `time` in seconds and a `customer`.
+
+    A basket that straddles `--holdout-after` is on both sides: its `earlier` items train.
+    """
+
+    _cached: DataFrame
+    figures: dict[str, int]
+
+    @classmethod
+    def of(cls, frame: DataFrame, settings: "Settings", hold_all: bool = False) -> "Split":
+        grouped = group(frame, settings)
+        baskets = grouped.baskets.withColumn("key", _key(settings)).where(_size("items") > 0)
+        if not settings.customer_column:
+            baskets = baskets.withColumn("customer", sql.lit(None).cast("string"))
+        if not settings.holdout_after:
+            is_held = sql.lit(True) if hold_all else by_hash(settings.holdout, sql.col("key"))
+            nothing = sql.array().cast("array<string>")
+            baskets = baskets.withColumn(
+                "earlier", sql.when(is_held, nothing).otherwise(baskets["items"])
+            )
+        marked = baskets.select(
+            *("key", "lines", "items", "earlier", "tied", "customer"),
+            sql.col("time").cast("double").alias("time"),
+            _size("items").alias("size"),
+            _size("earlier").alias("earlier_size"),
+        )
+        # Spark does not merge the small partitions of a plan that it caches, and each costs a task.
+        parts = grouped.figures["order_lines"] // _PARTITION_LINES
+        cached = marked.repartition(max(task_slots(frame.sparkSession), parts))
+        with suppress(*SPARK_ERRORS):
+            cached.persist()
+        split = cls(cached, dict(grouped.figures))
+        try:
+            split._count(settings)
+        except BaseException:
+            split.release()
+            raise
+        return split
+
+    @property
+    def earlier(self) -> DataFrame:
+        """All that is not held out, single items included."""
+        kept = self._cached.where("earlier_size > 0")
+        return kept.select("key", sql.col("earlier").alias("items"), "time", "customer")
+
+    @property
+    def later(self) -> DataFrame:
+        """The baskets with a held-out item, single items included."""
+        kept = self._cached.where("earlier_size < size")
+        return kept.select("key", "items", "earlier", "customer")
+
+    @property
+    def training(self) -> DataFrame:
+        return self.earlier.where(_size("items") > 1)
+
+    @property
+    def held(self) -> DataFrame:
+        return self.later.where(_size("items") > 1)
+
+    def release(self) -> None:
+        with suppress(*SPARK_ERRORS):
+            self._cached.unpersist()
+
+    def _count(self, settings: "Settings") -> None:
+        useful, trains = sql.col("size") > 1, sql.col("earlier_size") > 1
+        counts = self._cached.agg(
+            sql.count("*").alias("baskets"),
+            sql.count_if(~useful).alias("single_item_baskets"),
+            sql.count_if(trains).alias("training_baskets"),
+            sql.sum(sql.when(trains, sql.size("earlier")).otherwise(0)).alias("training_lines"),
+            sql.count_if(useful & sql.expr("earlier_size < size")).alias("held_out_baskets"),
+            sql.count_if(useful & sql.col("tied")).alias("tied_baskets"),
+            sql.max(sql.size("items")).alias("largest_basket"),
+            largest_baskets().alias("largest"),
+        )
+        figures = counts.collect()[0].asDict()
+        largest = figures.pop("largest")
+        self.figures.update(figures)
+        account = _checked_account(self.figures, settings)
+        log.info("%s; %s", account, account_for_largest(largest, self.figures, settings))
+
+
+def by_hash(share: float, *columns: Column) -> Column:
+    """True for this share of the columns' values, the same ones in every run."""
+    return sql.pmod(sql.xxhash64(*columns), _HASH_RANGE) < share * _HASH_RANGE
+
+
+def _size(column: str) -> Column:
+    return sql.size(sql.array_distinct(column))
+
+
+def _key(settings: "Settings") -> Column:
+    """What names a basket, whatever else is in the input."""
+    if settings.session_gap:
+        return sql.concat_ws("@", "basket", sql.col("time").cast("string"))
+    if settings.item_column:
+        return sql.col("basket")
+    content = sql.md5(sql.array_join("items", "\0"))
+    # Equal baskets must fall on both sides, or the commonest would never be seen in training.
+    occurrence = sql.row_number().over(Window.partitionBy(content).orderBy("time"))
+    return sql.concat_ws("@", content, occurrence.cast("string"))
+
+
+def _checked_account(figures: dict[str, int], settings: "Settings") -> str:
+    account = (
+        "{order_lines} order lines make {baskets} baskets: {single_item_baskets} of a single item, "
+        "{training_baskets} to train on and {held_out_baskets} held out"
+    ).format_map({name: f"{count or 0:,}" for name, count in figures.items()})
+    useful = figures["baskets"] - figures["single_item_baskets"]
+    if not useful:
+        flags = "--basket-column, --item-column" if settings.item_column else "--delimiter"
+        flags += ", --session-gap" if settings.session_gap else ""
+        raise UserError(f"{account}. It takes baskets of two items. Check {flags} and --where.")
+    if settings.holds_out and not (figures["training_baskets"] and figures["held_out_baskets"]):
+        flag = "--holdout" if settings.holdout else "--holdout-after"
+        raise UserError(f"{account}. Choose a {flag} that leaves baskets on both sides.")
+    if 2 * figures["tied_baskets"] > useful:
+        log.warning(
+            "In most baskets, all lines have the same --order-column, so their order is arbitrary. "
+            "Leave it out, or give it as --time-column."
+        )
+    return account
