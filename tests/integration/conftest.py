@@ -7,3 +7,11 @@ def short_lived_java():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_cloud_metadata():
+    """Set before any JVM starts, so that its workers' S3 clients stay on loopback too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield
