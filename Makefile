@@ -72,11 +72,10 @@ $(BIN)/python:
 
 # SeaweedFS, a real S3 server, is in conda-forge and not in Debian.
 .venv-s3/ready:
-	@if command -v micromamba >/dev/null; then \
-		micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --channel conda-forge seaweedfs && touch $@; \
-	else \
-		echo "Without micromamba, the tests on a real S3 server need SeaweedFS's weed on the PATH."; \
-	fi
+	@command -v micromamba >/dev/null \
+		&& micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --channel conda-forge seaweedfs \
+		&& touch $@ \
+		|| echo "No SeaweedFS from micromamba: the S3 tests are skipped unless weed is on the PATH."
 
 # Airflow's Spark provider installs pyspark-client, which would overwrite pyspark.
 .venv-airflow/ready: | .venv/has-test

@@ -237,7 +237,7 @@ def read_range(uri: str, offset: int, length: int) -> pa.Buffer:
         return system.read_range(uri, offset, length)
 
 
-def write_bytes(uri: str, content: bytes) -> None:
+def write_bytes(uri: str, content: bytes | pa.Buffer) -> None:
     with writer(uri) as file:
         file.write(content)
 
@@ -250,20 +250,6 @@ def read_table(uri: str) -> pa.Table:
         return pq.ParquetFile(content, page_checksum_verification=True).read()
     except OSError as error:
         raise ValueError(str(error)) from None
-
-
-def write_table(uri: str, table: pa.Table) -> None:
-    """One Parquet file. Floats neither compress nor repeat, so no time goes on trying."""
-    flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
-    with writer(uri) as file:
-        pq.write_table(
-            table,
-            file,
-            compression=dict.fromkeys(flat, "snappy") or "none",
-            use_dictionary=False,
-            write_statistics=flat,
-            write_page_checksum=True,
-        )
 
 
 @contextmanager
