@@ -72,6 +72,8 @@ def test_a_file_and_a_table_are_replaced_through_hadoop(spark, mount, tmp_path):
                 file.write(content)
             with replacing_table(f"{mount}/table") as folder:
                 storage.write_bytes(f"{folder}/part-{content.decode()}.parquet", content)
+        with pytest.raises(OSError):
+            storage.move(f"{mount}/absent", f"{mount}/file")
         assert storage.list_files(mount).keys() == {
             "file",
             "table/part-new.parquet",

@@ -117,11 +117,18 @@ class _Hadoop:
 
     def move(self, source: str, target: str) -> None:
         with self._open(source) as (system, path):
-            # Hadoop renames over no file.
-            if system.exists(path):
-                system.delete(self._fs.Path(target), False)
-            if not system.rename(path, self._fs.Path(target)):
-                raise OSError(f"Cannot rename {source} to {target}")
+            new, aside = self._fs.Path(target), self._fs.Path(f"{source}.old")
+            # Hadoop renames over no file, so an old one steps aside until the new one is in place.
+            had_old = system.exists(new) and system.rename(new, aside)
+            try:
+                if not system.rename(path, new):
+                    raise OSError(f"Cannot rename {source} to {target}")
+            except BaseException:
+                if had_old:
+                    system.rename(aside, new)
+                raise
+            if had_old:
+                system.delete(aside, False)
 
     def delete(self, uri: str) -> None:
         with self._open(uri) as (system, path):
