@@ -1,5 +1,6 @@
 """CSV files, each read under its own header. Spark alone would trust the first file's."""
 
+import dataclasses
 from collections import defaultdict
 from functools import reduce
 
@@ -65,8 +66,8 @@ def _first_header(listing: Listing, options: dict[str, str]) -> tuple[str, list[
 def _header_of(listing: Listing, file: str, options: dict[str, str]) -> list[str]:
     # When it looks for a header, the multi-line reader takes even an escaped path for a glob.
     by_line = {"multiline": "false"} if escape(file) != file or has_colon(file) else {}
-    reader = listing.only([file]).reader(options | by_line)
-    return reader.csv(escape(file), recursiveFileLookup=True).columns
+    alone = dataclasses.replace(listing.only([file]), partitioned=False)
+    return alone.reader(options | by_line).csv(alone.patterns).columns
 
 
 def _names(header: list[str]) -> list[str]:

@@ -23,7 +23,10 @@ _MISFIT_CLASSES = {
 _CAST_CLASSES = {"CAST_INVALID_INPUT", "CANNOT_PARSE_TIMESTAMP"}
 
 # The rest come from Hadoop, Parquet, the CSV parser or Java, and have no class of Spark's.
-_FILE = re.compile(r"(?:error while reading|Could not read footer for) file:? ([^\n]*?)\.?(?: |$)")
+_FILE = re.compile(
+    r"(?:(?:error while reading|read footer for) file:?|SparkFileNotFoundException: File) "
+    r"(\S+?)\.?(?:\s|$)"
+)
 _DAMAGED = re.compile(
     r"is not a Parquet file|Unexpected end of (?:input )?stream|not a gzip file"
     r"|incorrect (?:header|data) check|gzip stream (?:CRC|size) failure|crc error"

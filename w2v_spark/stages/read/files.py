@@ -53,6 +53,7 @@ class Listing:
     lines: DataFrame | None = None
 
     def reader(self, options: dict[str, str]) -> DataFrameReader:
+        """Name options in lower case: of two spellings, a Connect server may take either."""
         base = {"basepath": self.folder} if self.folder and self.partitioned else {}
         colons = _NO_CHECKSUMS if any(map(has_colon, self.files)) else {}
         reader = self.spark.read.options(**base | colons | options)
@@ -162,7 +163,7 @@ def _find(
     """A pattern, its lines and its files. A path that exists is literal, and any other a glob."""
     for pattern in dict.fromkeys([escape(place), place]):
         try:
-            lines = spark.read.options(**options).text(pattern, recursiveFileLookup=True)
+            lines = spark.read.options(**options).option("recursivefilelookup", True).text(pattern)
             return pattern, lines, list(map(unquote, lines.inputFiles()))
         except AnalysisException as failure:
             if "PATH_NOT_FOUND" not in error_classes(failure):
