@@ -39,6 +39,8 @@ def test_the_commonest_tokens_are_shown(log_of):
         (["salt &amp; pepper"], "unicode", {}, "escapes"),
         (["['a', 'stone', 'is', 'hard']"], "whitespace", {}, "lists were written as text"),
         ([["{1", "2", "3}"]], "tokens", {"baskets": True}, "'3}' and '{1'"),
+        ([["34.0", "7.0"]], "tokens", {"baskets": True}, "saved as fractions"),
+        ([["a", "b", "5.01235E+12"]], "tokens", {"baskets": True}, "'5.01235E+12'"),
         ([["a", "NULL"]], "tokens", {"basket_column": "b", "item_column": "i"}, "NOT IN ('NULL')"),
     ],
 )

@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
+import pyarrow as pa
 import pytest
 
 from w2v_spark.errors import UserError
 from w2v_spark.settings import Settings
 from w2v_spark.stages.baskets.item_source import read_item_table
+from w2v_spark.stages.baskets.items import item_table
 
 
 @pytest.fixture
@@ -51,3 +55,12 @@ def test_a_refusal_names_the_tables_own_option(described, content, option, value
     with pytest.raises(UserError, match=rf"In --item-table: .*--item-table-options\.{option}"):
         described("a.csv", content)
     assert described("a.csv", content, item_table_options={option: value}) == [("07", "Café")]
+
+
+def test_items_that_the_model_lacks_are_kept_on_request(spark, caplog):
+    rows = spark.sql("select * from values ('new', 'Mug'), (null, 'Lost') as items(word, name)")
+    model = SimpleNamespace(word_array=pa.array(["old"], pa.large_string()), items=None)
+    assert item_table(rows, model, keep_unknown=True).to_pylist() == [
+        {"word": "new", "name": "Mug"}
+    ]
+    assert "written as in the baskets, such as 'old'" in caplog.messages[0]

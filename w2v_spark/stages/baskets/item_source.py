@@ -10,8 +10,9 @@ from pyspark.sql.types import ArrayType
 
 from w2v_spark.errors import UserError
 from w2v_spark.stages.baskets.ids import id_column
-from w2v_spark.stages.read.columns import find_name, listed, plain, quoted
+from w2v_spark.stages.read.columns import find_name, if_misread, listed, plain, quoted
 from w2v_spark.stages.read.failures import plain_read_errors
+from w2v_spark.stages.read.findings import Source
 from w2v_spark.stages.read.source import open_source, written_by
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def read_item_table(spark: SparkSession, settings: "Settings") -> DataFrame:
             failures.append((False, error))
             continue
         try:
-            descriptions = _descriptions(table.frame, settings)
+            descriptions = _descriptions(table, settings)
             garbled = check_descriptions(descriptions, settings)
         except UserError as error:
             failures.append((len(table.frame.columns) > 1, error))
@@ -116,22 +117,23 @@ def _own_options(settings: "Settings") -> dict[str, str]:
     return {_ID_OPTION if name == "id_column" else name: value for name, value in options.items()}
 
 
-def _descriptions(table: DataFrame, settings: "Settings") -> DataFrame:
+def _descriptions(source: Source, settings: "Settings") -> DataFrame:
+    table = source.frame
     present = list(map(plain, table.columns))
     named = {"name": settings.name_column, "category": settings.category_column}
     columns = {role: name or role for role, name in named.items() if name or role in present}
     if not columns:
         raise UserError(
             "There is no column 'name' or 'category'. Set --name-column or --category-column to "
-            f"one of {listed(table.columns)}. If that is not a header, give "
-            "--reader-options.header false, and name the columns _c0, _c1 and so on."
+            f"one of {listed(table.columns)}.{if_misread(table)}"
         )
     taken = {find_name(table, name, f"--{role}-column") for role, name in columns.items()}
-    return described_by(table, _id_name(table, taken, settings), columns)
+    return described_by(table, _id_name(source, taken, settings), columns)
 
 
-def _id_name(table: DataFrame, taken: set[str], settings: "Settings") -> str:
+def _id_name(source: Source, taken: set[str], settings: "Settings") -> str:
     """The column given, the one named as --item-column, or else the first that is not `taken`."""
+    table = source.frame
     if given := _own_options(settings).get(_ID_OPTION):
         return find_name(table, given, _OPTIONS + _ID_OPTION)
     by_plain = {plain(name): name for name in table.columns}
@@ -139,7 +141,7 @@ def _id_name(table: DataFrame, taken: set[str], settings: "Settings") -> str:
         return by_plain[plain(settings.item_column)]
     others = [name for name in table.columns if name not in taken] or table.columns
     # The first is no guide if it is pandas' row number, or if Spark has sorted JSON's keys.
-    if "id" in by_plain and (others[0] == "_c0" or table.columns == sorted(table.columns)):
+    if "id" in by_plain and (others[0] == "_c0" or source.is_sorted):
         return by_plain["id"]
     if len(others) > 1:
         log.info("Taking the item table's ids from %r (see %s)", others[0], _OPTIONS + _ID_OPTION)

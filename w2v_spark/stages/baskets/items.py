@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from w2v_spark.model import Model
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_WORDS_IN_A_ROW = 50_000
 
 
 def find_descriptions(lines: DataFrame, settings: "Settings") -> DataFrame | None:
@@ -31,28 +33,45 @@ def find_descriptions(lines: DataFrame, settings: "Settings") -> DataFrame | Non
     return descriptions
 
 
-def item_table(descriptions: DataFrame, model: Model) -> pa.Table:
-    """A row for each described word of the model, with the value that most of its rows give."""
+def item_table(descriptions: DataFrame, model: Model, keep_unknown: bool = False) -> pa.Table:
+    """A row for each described item, with the value that most of its rows give.
+
+    Items that the model lacks are left out, unless `keep_unknown`. Its earlier rows stay.
+    """
+    if not keep_unknown:
+        descriptions = descriptions.join(_words(descriptions.sparkSession, model), "word", "semi")
+    table = _commonest_values(descriptions)
+    words = model.word_array.cast(pa.string())
+    if not pc.any(pc.is_in(table["word"], words)).as_py():
+        log.warning(
+            "No item has a name or a category. The ids of --item-table must be written as in the "
+            "baskets, such as %r. Give their column as --item-table-options.id-column.",
+            words[0].as_py(),
+        )
+    if model.items is not None:
+        earlier = model.items.cast(pa.schema(dict.fromkeys(model.items.column_names, pa.string())))
+        earlier = earlier.filter(pc.invert(pc.is_in(earlier["word"], table["word"])))
+        table = pa.concat_tables([table, earlier], promote_options="default")
+    if missing := len(words) - len(words.filter(pc.is_in(words, table["word"]))):
+        log.info("%s of %s items have no description", f"{missing:,}", f"{len(words):,}")
+    return table.sort_by("word")
+
+
+def _words(spark: SparkSession, model: Model) -> DataFrame:
+    """Spark takes a few rows of arrays much faster than a row for each word."""
+    words = model.word_array
+    starts = range(0, len(words), _WORDS_IN_A_ROW)
+    rows = [(words.slice(start, _WORDS_IN_A_ROW).to_pylist(),) for start in starts]
+    arrays = spark.createDataFrame(rows, "words array<string>")
+    return arrays.select(sql.explode("words").alias("word"))
+
+
+def _commonest_values(descriptions: DataFrame) -> pa.Table:
     roles = descriptions.columns[1:]
-    words = descriptions.sparkSession.createDataFrame([(model.words,)], "words array<string>")
-    known = descriptions.join(words.select(sql.explode("words").alias("word")), "word", "semi")
-    votes = known.unpivot("word", list(roles), "role", "value").dropna()
+    votes = descriptions.unpivot("word", list(roles), "role", "value").dropna()
     tallies = votes.groupBy("word", "role", "value").agg((-sql.count("*")).alias("rank"))
     ranked = sql.struct("rank", "value")
     winners = (sql.min(sql.when(tallies.role == r, ranked))["value"].alias(r) for r in roles)
     rows = tallies.groupBy("word").agg(*winners).collect()
     schema = pa.schema(dict.fromkeys(descriptions.columns, pa.string()))
-    table = pa.Table.from_pylist([row.asDict() for row in rows], schema)
-    if model.items is not None:
-        earlier = model.items.cast(pa.schema(dict.fromkeys(model.items.column_names, pa.string())))
-        earlier = earlier.filter(pc.invert(pc.is_in(earlier["word"], table["word"])))
-        table = pa.concat_tables([table, earlier], promote_options="default")
-    if not rows:
-        log.warning(
-            "No item has a name or a category. The ids of --item-table must be written as in the "
-            "baskets, such as %r. Give their column as --item-table-options.id-column.",
-            model.words[0],
-        )
-    elif missing := len(model) - len(table):
-        log.info("%s of %s items have no description", f"{missing:,}", f"{len(model):,}")
-    return table.sort_by("word")
+    return pa.Table.from_pylist([row.asDict() for row in rows], schema)

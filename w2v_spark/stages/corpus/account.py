@@ -1,7 +1,9 @@
 """The account of the input: its figures, and the mistakes that they point to."""
 
 import logging
+import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pyarrow.compute as pc
@@ -56,7 +58,7 @@ def settle_account(
         *_doubts(figures, census.account["unsegmented_tokens"], tokenizer),
         *_markup(census.account, tokenizer, settings),
         *_pieces_of_lists(census.vocabulary, tokenizer, settings),
-        *_placeholders(census.vocabulary, settings),
+        *(_doubtful_ids(census.vocabulary, settings) if settings.is_baskets else ()),
     ):
         log.warning("%s", doubt)
     if len(census.vocabulary) < 2:
@@ -152,18 +154,24 @@ def _pieces_of_lists(
     ]
 
 
-def _placeholders(vocabulary: Vocabulary, settings: "Settings") -> list[str]:
-    words = vocabulary.words[:_CHECKED_WORDS].to_pylist() if settings.is_baskets else []
-    ids = [word for word in words if word.lower() in PLACEHOLDERS]
-    if not ids:
-        return []
-    remedy = "a --stop-words file that lists them"
-    if settings.item_column:
-        remedy = leaving_out(settings.item_column, ids, settings.where)
-    return [
-        f"Some item ids seem to mean that the item is unknown: {', '.join(map(repr, ids))}. "
-        f"They would be recommended like any other. Leave them out with {remedy}"
-    ]
+def _doubtful_ids(vocabulary: Vocabulary, settings: "Settings") -> Iterator[str]:
+    ids = vocabulary.words[:_CHECKED_WORDS].to_pylist()
+    if unknown := [id_ for id_ in ids if id_.lower() in PLACEHOLDERS]:
+        remedy = "a --stop-words file that lists them"
+        if settings.item_column:
+            remedy = leaving_out(settings.item_column, unknown, settings.where)
+        yield (
+            f"Some item ids seem to mean that the item is unknown: {', '.join(map(repr, unknown))}"
+            f". They would be recommended like any other. Leave them out with {remedy}"
+        )
+    # A spreadsheet rounds a barcode to 5.01235E+12, and pandas writes 34 as 34.0.
+    rounded = [id_ for id_ in ids if re.fullmatch(r"\d[.,]\d+E\+\d+", id_)]
+    pointed = [id_ for id_ in ids if re.fullmatch(r"\d+\.0", id_)]
+    if rounded or len(pointed) > len(ids) / 2:
+        yield (
+            f"Item ids such as {(rounded or pointed)[0]!r} were saved as fractions. They stay as "
+            "written, so they may be merged, or differ from those of queries. Save them as text."
+        )
 
 
 def _too_few_words(figures: dict[str, int], census: WordCounts, min_count: int) -> str:

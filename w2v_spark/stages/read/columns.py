@@ -53,15 +53,20 @@ def items_name(frame: DataFrame, name: str | None) -> str:
 
 
 def no_column(frame: DataFrame, problem: str, flag: str) -> UserError:
-    message = f"{problem}. Set {flag} to one of the columns found: {listed(frame.columns)}."
+    remedy = f"Set {flag} to one of the columns found: {listed(frame.columns)}."
+    return UserError(f"{problem}. {remedy}{if_misread(frame)}")
+
+
+def if_misread(frame: DataFrame) -> str:
+    """A sentence to add, for the user who does not recognize the frame's columns."""
     if frame.columns == ["value"]:
-        message += " If this is not plain text, give its --format."
-    elif frame.columns and isinstance(frame.schema[0].dataType, StringType):
-        message += (
+        return " If this is not plain text, give its --format."
+    if frame.columns and isinstance(frame.schema[0].dataType, StringType):
+        return (
             " If that is not a CSV file's header, delete any title above it, check --separator, "
             "or give --reader-options.header false and name the columns _c0, _c1 and so on."
         )
-    return UserError(message)
+    return ""
 
 
 def quoted(name: str) -> str:

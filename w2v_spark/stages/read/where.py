@@ -13,7 +13,7 @@ from pyspark.sql import functions as sql
 from pyspark.sql.types import NumericType, StringType
 
 from w2v_spark.errors import UserError
-from w2v_spark.stages.read.columns import listed, quoted
+from w2v_spark.stages.read.columns import if_misread, listed, quoted
 from w2v_spark.stages.read.failures import explaining
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def filter_rows(frame: DataFrame, settings: "SourceSettings") -> DataFrame:
     """The rows that meet `--where`. Text that should be a number and is none is reported."""
     if not settings.where:
         return frame
-    remedy = f"Give a SQL condition on the columns {listed(frame.columns)}."
+    remedy = f"Give a SQL condition on the columns {listed(frame.columns)}.{if_misread(frame)}"
     with explaining(f"Cannot use --where {settings.where!r}", remedy):
         texts = [f.name for f in frame.schema if isinstance(f.dataType, StringType)]
         numbers = [f.name for f in frame.schema if isinstance(f.dataType, NumericType)]
@@ -119,11 +119,13 @@ def _report_other_values(frame: DataFrame, condition: str, names: list[str]) -> 
         if not others:
             continue
         finding = f"--where takes '{name}' for a number, but it holds {example!r:.60}"
-        remedy = (
-            "Correct the values or convert them in the condition, "
-            f"as replace({name if name.isidentifier() else quoted(name)}, ',', '.') "
-            "does a decimal comma."
-        )
+        remedy = "Correct such values, or clean them in the condition with replace."
+        if "," in example:
+            column = name if name.isidentifier() else quoted(name)
+            remedy = (
+                f"Write replace({column}, ',', '.') if the comma marks decimals, "
+                f"or replace({column}, ',', '') if it marks thousands."
+            )
         if not numbers:
             raise UserError(f"{finding}, and no number. To compare text, quote it. {remedy}")
         log.warning("%s. Rows left out for such a value: %s. %s", finding, f"{others:,}", remedy)
