@@ -34,7 +34,7 @@ def test_the_commonest_tokens_are_shown(log_of):
     ("rows", "tokenizer", "settings", "doubt"),
     [
         (['{"body": "a stone", "n": 1}'], "unicode", {}, "--format jsonl"),
-        (['<doc id="1">', *["a stone"] * 50, "</doc>"], "unicode", {}, "HTML or XML tags"),
+        (['<doc id="1">', *["a stone"] * 500, "</doc>"], "unicode", {}, "HTML or XML tags"),
         ([["good", "<br", "/>", "film"]], "tokens", {}, "HTML or XML tags"),
         (["salt &amp; pepper"], "unicode", {}, "escapes"),
         (["['a', 'stone', 'is', 'hard']"], "whitespace", {}, "lists were written as text"),

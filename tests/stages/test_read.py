@@ -73,6 +73,10 @@ CLEAN = {
         {"where": "day = 1"},
     ),
     "joined_files": ({"a.csv": '\ufeffid,text\n1,café au lait\nid,text\n2,"thé, vert"'}, {}),
+    "legacy_jsonl": (
+        {"a.jsonl": JSONL.replace("\n", "\r\n").encode("cp1252")},
+        {"encoding": "windows-1252"},
+    ),
     "jsonl": ({"a.jsonl": "\ufeff" + JSONL + '\n{"text": null}\n{}'}, {}),
 }
 

@@ -13,6 +13,7 @@ _SAMPLED_ROWS = 200
 _SAMPLED_BYTES = 2000
 _SIGNS = {
     "json_rows": r'^\s*\[?\{\s*"[^"]*"\s*:',
+    "document_rows": r"(?i)^\s*<(doc |\?xml |!doctype |html[ >])",
     # Not <unk>, <s> or </s>, which prepared corpora have on purpose.
     "tagged_rows": r"""(?i)</([a-rt-z]|[a-z][\w:]+)>|<[a-z][\w:]* [\w:-]+=["']|<br ?/?>""",
     "escaped_rows": r"\\u[0-9a-fA-F]{4}|\\x[c-f][0-9a-f]\\x|&(amp|lt|gt|quot|nbsp|#\d+);",

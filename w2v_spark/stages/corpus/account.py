@@ -125,9 +125,10 @@ def _markup(account: Counter[str], tokenizer: Tokenizer, settings: "Settings") -
         "Decode them first, as Python's html.unescape and json.loads do.",
     }
     return [
-        f"About {shares[sign]:.0%} of the rows {doubt}"
+        f"About {shares[sign]:.1%} of the rows {doubt}"
         for sign, doubt in doubts.items()
-        if shares[sign] > 0.01
+        # However long its documents are, a file of them shows in its first line.
+        if shares[sign] > 0.01 or (sign == "tagged" and account["document_rows"])
     ]
 
 

@@ -141,7 +141,10 @@ def _read_table(
 
 
 def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: float) -> Source:
-    frame = listing.load("json", {"primitivesasstring": "true"} | options)
+    defaults = {"primitivesasstring": "true"}
+    if options.get("encoding", "utf8").lower().replace("-", "") != "utf8":
+        defaults["linesep"] = "\n"  # Spark demands one. A CR before it is white space to JSON.
+    frame = listing.load("json", defaults | options)
     fields = [name for name in frame.columns if name != _CORRUPT]
     remedy = "Save one JSON object a line, as UTF-8, or give --reader-options.multiLine true"
     if not fields:
