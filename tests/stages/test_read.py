@@ -198,8 +198,8 @@ def test_csv_files_are_surveyed_in_one_pass_and_text_in_none(spark, tmp_path):
 
 def test_a_run_does_not_read_its_own_output(texts_in, tmp_path, caplog):
     files = {f"model{suffix}/a.json": "{}" for suffix in ("", ".checkpoint", ".staged", ".work")}
-    files |= {"a.txt": ROWS[0], "models/b.txt": ROWS[1]}
-    assert texts_in(files, output=tmp_path / "model") == ROWS
+    files |= {"w2v-0123456789abcdef/a.json": "{}", "a.txt": ROWS[0], "models/b.txt": ROWS[1]}
+    assert texts_in(files, output=tmp_path / "model", work_dir=tmp_path) == ROWS
     assert "lies inside the input" in caplog.text
 
 

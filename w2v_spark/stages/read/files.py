@@ -20,6 +20,9 @@ from w2v_spark.spark.hadoop import hadoop_storage, spark_path
 
 log = logging.getLogger(__name__)
 
+# Stands for each folder that a run makes in --work-dir.
+ANY_WORK_FOLDER = "w2v-*"
+_WORK_FOLDER = re.compile(r"(?<=/)w2v-[0-9a-f]{16}(?=/)")
 _COMPRESSED = re.compile(r"\.(gz|bz2|deflate|snappy|lz4|zst)$")
 _FORMATS = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
@@ -102,11 +105,11 @@ def list_input(
         kept = [file for file in found if not any(_is_within(file, folder) for folder in near)]
         if not kept:
             raise _no_data(path, all_own=bool(found))
-        if len(kept) < len(found) or (is_literal and own and own[0] in near):
+        if len(kept) < len(found) or (is_literal and near):
             log.warning(
-                "The output %s lies inside the input %s. This run does not read it, but a run "
-                "with another --output would. Keep the two apart.",
-                *map(storage.redact, (written[0], path)),
+                "This run writes %s, which lies inside the input %s. It does not read that, but "
+                "another run may. Keep the two apart.",
+                *map(storage.redact, (written[own.index(near[0])], path)),
             )
         # A Connect server lists a folder again for each job, and would find the checkpoint.
         by_name |= len(kept) < len(found) or (bool(near) and is_connect(spark))
@@ -180,7 +183,8 @@ def _is_within(inner: str, outer: str) -> bool:
 
 def _parts(uri: str) -> tuple[str, str]:
     scheme, host, path = _URI.findall(storage.redact(uri))[0]
-    return re.sub(r"^s3[an]$", "s3", scheme) + host, re.sub(r"/+", "/", f"{path}/")
+    path = _WORK_FOLDER.sub(ANY_WORK_FOLDER, re.sub(r"/+", "/", f"{path}/"))
+    return re.sub(r"^s3[an]$", "s3", scheme) + host, path
 
 
 def _missing(path: str) -> UserError:

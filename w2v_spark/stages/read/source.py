@@ -22,7 +22,7 @@ from w2v_spark.stages.read.columns import (
 )
 from w2v_spark.stages.read.csv import CSV_DEFAULTS, read_csv
 from w2v_spark.stages.read.failures import explaining, plain_read_errors
-from w2v_spark.stages.read.files import Listing, check_local, format_of, list_input
+from w2v_spark.stages.read.files import ANY_WORK_FOLDER, Listing, check_local, format_of, list_input
 from w2v_spark.stages.read.findings import Source, tolerate
 from w2v_spark.stages.read.parquet import read_parquet
 from w2v_spark.stages.read.where import filter_rows
@@ -106,7 +106,9 @@ def written_by(settings: "SourceSettings") -> list[str]:
     """The folders that a job with these settings writes, its output first."""
     output, work = getattr(settings, "output", None), getattr(settings, "work_dir", None)
     beside = [storage.sibling(output, suffix) for suffix in _BESIDE_THE_OUTPUT] if output else []
-    return [folder for folder in (output, *beside, work) if folder]
+    # --work-dir may hold anything else, the input included.
+    scratch = work and storage.join(work, ANY_WORK_FOLDER)
+    return [folder for folder in (output, *beside, scratch) if folder]
 
 
 def _check_choice(settings: "SourceSettings") -> None:
