@@ -202,7 +202,10 @@ def run(train, arguments):
     if "baskets" in tests and arguments.groceries:
         basket_test(train, "Groceries", grocery_lines(arguments.groceries))
     if "baskets" in tests and arguments.movielens:
-        basket_test(train, "MovieLens, sessions as sets", session_lines(arguments.movielens))
+        ratings = session_lines(arguments.movielens)
+        basket_test(train, "MovieLens, sessions as sets", ratings)
+        users = ratings.assign(basket=ratings.basket.str.split("@").str[0])
+        basket_test(train, "MovieLens, users as sets", users)
     if "sessions" in tests and arguments.movielens:
         session_test(train, session_lines(arguments.movielens))
     if tests & {"updates", "customers"} and retail is not None:

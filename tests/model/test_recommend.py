@@ -127,9 +127,9 @@ def test_filters_come_before_the_top_k_and_hold_for_the_fallback():
 def test_a_history_favours_what_has_sold_well_of_late():
     sales = MODEL.counts * np.where(np.arange(12) == 4, 0.1, 0.01)
     timed = dataclasses.replace(MODEL, tables=as_tables(sales))
-    plain, basket, history = (
+    plain_basket, plain, basket, history = (
         votes_of(recommend.Recommender.of(model, history=is_history))
-        for model, is_history in [(MODEL, True), (timed, False), (timed, True)]
+        for model, is_history in [(MODEL, False), (MODEL, True), (timed, False), (timed, True)]
     )
-    np.testing.assert_array_equal(basket, plain)
+    np.testing.assert_array_equal(basket, plain_basket)
     assert history[0, 4] / history[0, 3] == pytest.approx(10 * plain[0, 4] / plain[0, 3], rel=0.01)

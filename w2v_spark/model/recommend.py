@@ -53,8 +53,8 @@ class Scoring:
         return cls() if given is None else cls(popularity=given)
 
     def for_histories(self) -> "Scoring":
-        """A history asks what will sell next, and an order ages more slowly than a click."""
-        return dataclasses.replace(self, decay=0.9, trend=1.0)
+        """A history asks what will sell next. Its votes are wider, to reach past the same order."""
+        return Scoring(self.sharpness / 2, self.popularity, self.likeness / 2, decay=0.9, trend=1.0)
 
     def bias(self, model: "Model") -> Floats:
         """The part of each candidate's logit that is the same for every voter."""

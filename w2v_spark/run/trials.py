@@ -38,7 +38,10 @@ LEAST_TO_FIT = 200
 EPOCHS = (5, 10, 15, 25, 40, 80)
 _MOST_TOKENS, _MOST_ITEMS = 45 * SAMPLE_LINES, 20_000
 _VALIDATION_SHARE, _MOST_VALIDATION = 0.15, 3000
-_MOST_QUESTIONS, _MOST_HIDDEN, _LONGEST_QUERY, _LONGEST_HISTORY = 6000, 8, 30, 200
+# The questions, and the items in all their queries, that a fit can afford to ask many times.
+_MOST_QUESTIONS, _MOST_VOTES = 6000, 180_000
+_HIDDEN_IN_ORDER, _HIDDEN_IN_SET = 8, 20
+_LONGEST_HISTORY, _MOST_WANTED = 200, 30
 # Gains within this share of each other are level.
 _LEVEL = 0.005
 
@@ -163,16 +166,18 @@ class Trial:
     def _basket_questions(self, words: list[str]) -> Questions | None:
         """Each basket hides several items in turn: its last ones or, in a set, any."""
         ids, random = _first_ids(words), np.random.default_rng(self.settings.seed)
-        turns = min(_MOST_HIDDEN, _MOST_QUESTIONS // max(1, len(self.validation)))
+        ordered, count = is_ordered(self.settings), max(1, len(self.validation))
+        turns = min(_HIDDEN_IN_ORDER if ordered else _HIDDEN_IN_SET, _MOST_QUESTIONS // count)
+        longest = _MOST_VOTES // (turns * count)
         queries, hidden = [], []
         for basket in self.validation:
             known = [ids[item] for item in dict.fromkeys(basket.items) if item in ids]
-            if not is_ordered(self.settings):
+            if not ordered:
                 random.shuffle(known)
             for place in range(max(0, len(known) - turns), len(known)):
-                rest = known[:place] + ([] if is_ordered(self.settings) else known[place + 1 :])
+                rest = known[:place] + ([] if ordered else known[place + 1 :])
                 if rest:
-                    queries.append(rest[-_LONGEST_QUERY:])
+                    queries.append(rest[-longest:])
                     hidden.append([known[place]])
         if len(queries) < LEAST_TO_FIT:
             return None
@@ -198,7 +203,7 @@ class Trial:
                 items, their_ages = zip(*lines[-_LONGEST_HISTORY:], strict=True)
                 queries.append(items)
                 ages += their_ages
-                wanted.append(random.permutation(new)[:_LONGEST_QUERY].tolist())
+                wanted.append(random.permutation(new)[:_MOST_WANTED].tolist())
         if len(queries) < LEAST_TO_FIT:
             return None
         asked = Questions(

@@ -94,7 +94,9 @@ def _score_baskets(model: Model, past: Split | None, future: Split, settings: "S
             "Hold out more, or lower --min-count."
         )
         return []
+    log.info("Asking the model about %s held-out baskets", f"{len(hidden.wanted):,}")
     lists = {"model": _rank(future.held.sparkSession, Recommender.of(model), hidden.queries, k)}
+    log.info("Counting the baselines")
     if past:
         lists |= rank_by_counting(past.training, model.words, hidden.queries, k, ordered)
     else:

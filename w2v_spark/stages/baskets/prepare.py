@@ -115,8 +115,10 @@ def _fitted(baskets: Baskets) -> Baskets:
     share = min(1, SAMPLE_LINES / figures["training_lines"])
     # A customer's orders are sampled together, and apart from the hash of the holdout.
     is_sampled = by_hash(share, sql.coalesce("customer", "key"), sql.lit("trial"))
-    rows = baskets._split.training.where(is_sampled).select(sql.md5("key"), "*").collect()
-    trial = Trial.of([Sampled(*row[1:]) for row in sorted(rows)], settings)
+    # One customer, such as a shared id for guests, may own most of the baskets.
+    most = math.ceil(2 * share * figures["training_baskets"])
+    sample = baskets._split.training.where(is_sampled).orderBy(sql.md5("key")).limit(most)
+    trial = Trial.of([Sampled(*row) for row in sample.collect()], settings)
     if (outcome := trial.run(form_of(settings))) is None:
         return baskets
     epochs, weights = outcome
