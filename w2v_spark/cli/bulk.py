@@ -4,32 +4,25 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from pydantic import Field
-from pyspark.sql import SparkSession
+from pyspark.sql import Observation, SparkSession
 
 from w2v_spark import storage
+from w2v_spark.bulk import GROUPING, MOST_RESULTS, embed, neighbors
 from w2v_spark.cli.flags import with_flags
-from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
 from w2v_spark.model.model import Matrix, Pooling
+from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.baskets import BasketSourceSettings
+from w2v_spark.settings.reading import SourceSettings
 from w2v_spark.spark.hadoop import hadoop_storage, surely_local
-from w2v_spark.spark.probe import probe_workers
 from w2v_spark.spark.session import spark_session
-from w2v_spark.stages.apply.bulk import write_table
-from w2v_spark.stages.apply.embed import embed, log_tally, new_tally
-from w2v_spark.stages.apply.neighbors import neighbors
-from w2v_spark.stages.baskets.grouping import with_baskets
-from w2v_spark.stages.read.source import (
-    check_source,
-    filter_rows,
-    plain_read_errors,
-    read_source,
-    text_column,
-)
+from w2v_spark.stages.apply.table import check_output, write_table
+from w2v_spark.stages.read.source import check_source, plain_read_errors, read_source
 from w2v_spark.storage.tables import check_table_output
 
 log = logging.getLogger(__name__)
@@ -50,8 +43,35 @@ class VectorSettings(Options):
     matrix: Matrix = Field(default="input", description="The vectors to use.")
 
 
-class NeighborsSettings(VectorSettings, JobSettings):
-    k: int = Field(default=10, ge=1, le=10_000, description="Neighbours for each word.")
+class RuleSettings(Options):
+    only: str | None = Field(default=None, description="A file of the only ids that may be listed.")
+    exclude: str | None = Field(default=None, description="A file of ids that are never listed.")
+    only_table: str | None = Field(
+        default=None, description="In place of --only: a one-column table of Spark's catalog."
+    )
+    exclude_table: str | None = Field(default=None, description="The same for --exclude.")
+    category: list[str] = Field(default=[], description="List only this category. Repeatable.")
+
+    def rules(self, spark: SparkSession, model: Model) -> dict[str, Any]:
+        """The keywords `only`, `exclude` and `category` of a job."""
+        rules: dict[str, Any] = {"category": self.category or None}
+        for name in ("only", "exclude"):
+            file, table = getattr(self, name), getattr(self, f"{name}_table")
+            if file is not None and table is not None:
+                raise UserError(f"Give --{name} or --{name}-table, not both.")
+            if file is not None:
+                rules[name] = read_ids(file)
+                warn_if_all_unknown(model, rules[name], f"--{name}")
+            elif table is not None:
+                try:
+                    rules[name] = read_source(spark, SourceSettings(table=table))
+                except UserError as error:
+                    raise UserError(str(error).replace("--table", f"--{name}-table")) from None
+        return rules
+
+
+class NeighborsSettings(RuleSettings, VectorSettings, JobSettings):
+    k: int = Field(default=10, ge=1, le=MOST_RESULTS, description="Neighbours for each word.")
 
 
 class EmbedSettings(VectorSettings, JobSettings, BasketSourceSettings):
@@ -71,7 +91,8 @@ def neighbors_command(model: str, /, *, settings: NeighborsSettings) -> None:
         model: The model's folder.
     """
     with bulk_job(model, settings, []) as (spark, loaded, output):
-        write_table(neighbors(spark, loaded.with_matrix(settings.matrix), settings.k), output)
+        rules = settings.rules(spark, loaded)
+        write_table(neighbors(loaded, spark, settings.k, matrix=settings.matrix, **rules), output)
 
 
 @with_flags(EmbedSettings)
@@ -83,15 +104,22 @@ def embed_command(model: str, /, *, settings: EmbedSettings) -> None:
     """
     check_source(settings)
     with bulk_job(model, settings, settings.input) as (spark, loaded, output):
-        frame = filter_rows(read_source(spark, settings), settings)
-        if settings.is_baskets:
-            frame, text = with_baskets(frame, settings)
-        else:
-            text = text_column(frame, settings.text_column)
-        chosen, tally = loaded.with_matrix(settings.matrix), new_tally(spark)
-        table = embed(frame, text, chosen, settings.pooling, settings.output_column, tally)
+        observation = Observation()
+        table = embed(
+            loaded,
+            read_source(spark, settings),
+            pooling=settings.pooling,
+            output_column=settings.output_column,
+            matrix=settings.matrix,
+            observation=observation,
+            **grouping_of(settings),
+        )
         write_table(table, output)
-        log_tally(tally.value)
+        _log_counts(observation.get)
+
+
+def grouping_of(settings: BasketSourceSettings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in GROUPING & settings.model_fields_set}
 
 
 @contextmanager
@@ -102,17 +130,31 @@ def bulk_job(
     output, started = settings.output, time.monotonic()
     if not output:
         raise UserError("Give --output, a folder for the Parquet table.")
-
-    def prepare() -> Model:
-        check_table_output(output, settings.overwrite, model, inputs)
-        return load(model)
-
+    loaded = None
     # Local paths are refused before Spark starts. The others need Spark's credentials.
-    loaded = prepare() if surely_local(model, output) else None
+    if surely_local(model, output, master=settings.master):
+        check_table_output(output, settings.overwrite, model, inputs)
+        loaded = load(model)
     with spark_session(settings.master) as spark, hadoop_storage(spark), plain_read_errors():
-        loaded = prepare() if loaded is None else loaded
+        if loaded is None:
+            check_output(spark, output, settings.overwrite, model, inputs)
+            loaded = load(model)
         log.info("Applying %s words of %d numbers", f"{len(loaded):,}", loaded.dim)
-        needs = libraries_for(loaded.tokenizer.name) if inputs else ()
-        probe_workers(spark.sparkContext, needs, trains=False)
         yield spark, loaded, output
     log.info("Wrote %s in %.0f s", storage.redact(output), time.monotonic() - started)
+
+
+def _log_counts(counts: dict[str, int]) -> None:
+    # A server need not report what was observed.
+    if not counts:
+        return
+    known, composed = counts["known_tokens"], counts["composed_tokens"]
+    tokens = max(counts["tokens"], 1)
+    log.info(
+        f"Embedded {counts['rows']:,} rows; the model knows {known / tokens:.1%} of their tokens"
+        + f", and composed {composed / tokens:.1%} from subwords" * (composed > 0)
+    )
+    if null := counts["null_vectors"]:
+        log.warning("Rows with no known word, whose vector is null: %s", f"{null:,}")
+    if counts["unreadable_text"]:
+        log.warning("Some of the text is not UTF-8, and its words were lost. Check --encoding.")

@@ -1,13 +1,17 @@
 """The `recommend` command. For one basket it needs neither Spark nor the settings' library."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
-from w2v_spark.cli.results import AsJson, described, print_json, print_matches
+from w2v_spark.cli.results import AsJson, Repeated, described, print_json, print_matches
 from w2v_spark.errors import UserError
-from w2v_spark.model import load
+from w2v_spark.model import Match, Model, load
+from w2v_spark.model.selection import read_ids, warn_if_all_unknown
+
+log = logging.getLogger(__name__)
 
 _BULK = Parameter(group=Group("In bulk, on Spark"), negative=(), show_default=False)
 Text = Annotated[str | None, _BULK]
@@ -20,12 +24,20 @@ def recommend_command(
     *items: str,
     k: Annotated[int | None, Parameter(name=["--k", "-k"])] = None,
     popularity: float | None = None,
+    only: str | None = None,
+    exclude: str | None = None,
+    category: Repeated = (),
+    skip_unknown: Annotated[bool | None, Parameter(negative=(), show_default=False)] = None,
+    weights: str | None = None,
+    history: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
     json: AsJson = False,
     output: Text = None,
     overwrite: Switch = None,
     input: Annotated[list[str] | None, _BULK] = None,
     basket_column: Text = None,
     item_column: Text = None,
+    weight_column: Text = None,
+    customer_column: Text = None,
     baskets: Switch = None,
     config: Annotated[Path | None, _BULK] = None,
     **reading: Annotated[str, _BULK],
@@ -34,37 +46,93 @@ def recommend_command(
 
     Args:
         model: The model's folder.
-        items: The basket. An item may be given by its name.
+        items: The basket, the oldest first. An item may be given by its name.
         k: How many to list. Unset: 10.
         popularity: From 0 to 2; higher favours best sellers. Unset: as set in training.
+        only: A file of the only ids that may be listed.
+        exclude: A file of ids that are never listed.
+        category: List only this category. Repeatable.
+        skip_unknown: Pass over unknown items, and list best sellers if none is known.
+        weights: A weight for each named item, such as 3,1,1.
+        history: The items are a customer's orders, the oldest first. Commas join those of one.
         output: The folder for a Parquet table. With no input: what each item is bought with.
         overwrite: Replace the table in the output folder.
         input: A file, a folder or a glob of baskets. Repeatable.
         basket_column: In order lines: the order.
         item_column: In order lines: the item's id.
+        weight_column: In order lines: the item's weight, such as a quantity.
+        customer_column: In order lines: who bought. Gives a list for each customer's history,
+            and needs --time-column.
         baskets: Each row is a basket: an array of ids, or a line of delimited ids.
         config: A TOML job file with these settings as keys. A flag beats it.
-        reading: --master, and the flags with which `train` reads and groups: --table, --format,
-            --where, --text-column, --delimiter, --session-gap and so on.
+        reading: --master, --only-table, --exclude-table, and the flags with which `train` reads
+            and groups: --table, --format, --where, --text-column, --session-gap and so on.
     """
     named = {"output": output, "overwrite": overwrite, "input": input, "baskets": baskets}
     named |= {"basket_column": basket_column, "item_column": item_column}
+    named |= {"weight_column": weight_column, "customer_column": customer_column}
     bulk: dict[str, Any] = {name.replace("-", "_"): value for name, value in reading.items()}
     bulk |= {name: value for name, value in named.items() if value is not None}
-    if items and (bulk or config):
-        flag = next(iter(bulk), "config").replace("_", "-")
-        raise UserError(f"--{flag} does not go with named items. See w2v-spark recommend --help.")
     if bulk or config:
-        from w2v_spark.cli.recommend_bulk import recommend_in_bulk
+        from w2v_spark.cli.recommend_bulk import check_names, recommend_in_bulk
 
-        scoring = {"k": k, "popularity": popularity}
-        recommend_in_bulk(model, config, bulk | {n: v for n, v in scoring.items() if v is not None})
+        check_names(bulk)
+        if items:
+            flag = next(iter(bulk), "config").replace("_", "-")
+            raise UserError(
+                f"--{flag} does not go with named items. See w2v-spark recommend --help."
+            )
+        if weights is not None or history:
+            raise UserError(
+                "--weights and --history are for named items. "
+                "For a table, give --weight-column or --customer-column."
+            )
+        given: dict[str, Any] = {"k": k, "popularity": popularity, "only": only, "exclude": exclude}
+        given |= {"category": list(category) or None, "skip_unknown": skip_unknown}
+        recommend_in_bulk(model, config, bulk | {n: v for n, v in given.items() if v is not None})
         return
     if not items:
         raise UserError("Name the basket's items, or give --output DIR for a whole table.")
-    loaded = load(model)
-    matches = described(loaded, loaded.recommend(items, 10 if k is None else k, popularity))
-    if json:
-        print_json({"query": [loaded.describe(item)["word"] for item in items], "matches": matches})
+    if history and weights is not None:
+        raise UserError("--history weighs items by recency. Leave it or --weights out.")
+    loaded, k = load(model), 10 if k is None else k
+    rules: dict[str, Any] = {"category": category or None, "skip_unknown": bool(skip_unknown)}
+    for name, file in (("only", only), ("exclude", exclude)):
+        if file is not None:
+            rules[name] = read_ids(file)
+            warn_if_all_unknown(loaded, rules[name], f"--{name}")
+    if history:
+        # A name may hold a comma.
+        orders = [[order] if order in loaded else order.split(",") for order in items]
+        items = tuple(item for order in orders for item in order)
+        matches = loaded.next_purchases(orders, k, popularity, **rules)
     else:
-        print_matches(matches)
+        basket = items if weights is None else _weighted(items, weights)
+        matches = loaded.recommend(basket, k, popularity, **rules)
+    _show(loaded, items, matches, json)
+
+
+def _weighted(items: tuple[str, ...], weights: str) -> dict[str, float]:
+    totals = dict.fromkeys(items, 0.0)
+    try:
+        for item, weight in zip(items, weights.split(","), strict=True):
+            totals[item] += float(weight)
+    except ValueError:
+        raise UserError(
+            f"--weights cannot be {weights!r}. Give a number for each of the {len(items)} items, "
+            "with commas between."
+        ) from None
+    return totals
+
+
+def _show(model: Model, items: tuple[str, ...], matches: list[Match], json: bool) -> None:
+    typed = [item if item in model else item.strip() for item in items]
+    known = [model.describe(item)["word"] for item in typed if item in model]
+    if unknown := [item for item in typed if item not in model]:
+        outcome = "" if known else ", so these are the best sellers"
+        log.warning("The model lacks %s%s.", ", ".join(map(repr, unknown)), outcome)
+    if json:
+        skipped = {"unknown_items": unknown} if unknown else {}
+        print_json({"query": known, **skipped, "matches": described(model, matches)})
+    else:
+        print_matches(described(model, matches))

@@ -1,21 +1,34 @@
 """`recommend` as a job on Spark."""
 
+import difflib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from w2v_spark.cli.bulk import JobSettings, bulk_job
+from w2v_spark.bulk import MOST_RESULTS, recommend
+from w2v_spark.cli.bulk import JobSettings, RuleSettings, bulk_job, grouping_of
+from w2v_spark.errors import UserError
 from w2v_spark.settings.baskets import BasketSourceSettings
-from w2v_spark.stages.apply.bulk import write_table
-from w2v_spark.stages.apply.recommend import bought_with, complete_baskets
-from w2v_spark.stages.baskets.grouping import with_baskets
-from w2v_spark.stages.read.source import check_source, filter_rows, read_source
+from w2v_spark.stages.apply.table import write_table
+from w2v_spark.stages.read.source import check_source, read_source
 
 
-class RecommendSettings(JobSettings, BasketSourceSettings):
-    k: int = Field(default=10, ge=1, le=10_000)
+class RecommendSettings(RuleSettings, JobSettings, BasketSourceSettings):
+    k: int = Field(default=10, ge=1, le=MOST_RESULTS)
     popularity: float | None = Field(default=None, ge=0, le=2)
+    skip_unknown: bool = False
+    weight_column: str | None = None
+
+
+def check_names(flags: Iterable[str]) -> None:
+    """The command takes any flag, so as to start without this module. Refuse an unknown one."""
+    for name in flags:
+        if name not in RecommendSettings.model_fields:
+            near = difflib.get_close_matches(name, RecommendSettings.model_fields, n=1)
+            remedy = f"Did you mean '{near[0]}'?" if near else "See w2v-spark recommend --help."
+            raise UserError(f"Unknown option --{name.replace('_', '-')}. {remedy}")
 
 
 def recommend_in_bulk(model: str, config: Path | None, flags: dict[str, Any]) -> None:
@@ -24,13 +37,18 @@ def recommend_in_bulk(model: str, config: Path | None, flags: dict[str, Any]) ->
     settings = (
         RecommendSettings.from_file(config, **flags) if config else RecommendSettings(**flags)
     )
-    has_baskets = not settings.model_fields_set.isdisjoint(BasketSourceSettings.model_fields)
-    if has_baskets:
+    reading = {*BasketSourceSettings.model_fields, "weight_column"}
+    if has_baskets := not settings.model_fields_set.isdisjoint(reading):
         check_source(settings)
     with bulk_job(model, settings, settings.input) as (spark, loaded, output):
-        if has_baskets:
-            baskets = with_baskets(filter_rows(read_source(spark, settings), settings), settings)
-            table = complete_baskets(*baskets, loaded, settings.k, settings.popularity)
-        else:
-            table = bought_with(spark, loaded, settings.k, settings.popularity)
+        table = recommend(
+            loaded,
+            read_source(spark, settings) if has_baskets else spark,
+            k=settings.k,
+            popularity=settings.popularity,
+            skip_unknown=settings.skip_unknown,
+            weight_column=settings.weight_column,
+            **settings.rules(spark, loaded),
+            **grouping_of(settings),
+        )
         write_table(table, output)

@@ -1,42 +1,65 @@
-"""What the jobs that apply a model share: sending it to the workers, and writing the result."""
+"""What the jobs that apply a model share: computing columns and rows, a block at a time."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
-from pyspark import Broadcast
-from pyspark.sql import Column, DataFrame
-from pyspark.sql.types import StructField, StructType
+from pyspark import cloudpickle
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql.types import DataType, StructField, StructType
 
-from w2v_spark.core.text.buffers import places_in, strings, to_numpy
+from w2v_spark.core.arrays import Ints, offsets_of
+from w2v_spark.core.text.buffers import to_arrow, to_numpy
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
-from w2v_spark.spark.hadoop import hadoop_storage, spark_path
-from w2v_spark.storage.outputs import check_apart
-from w2v_spark.storage.tables import replacing_table
+from w2v_spark.spark.share import Shared, share
 
 T = TypeVar("T")
 
 # The most numbers that a block of results may hold.
 BLOCK_NUMBERS = 1 << 21
+COMPUTED = "_w2v_computed"
+
+
+def share_model(spark: SparkSession, model: Model) -> Shared[Model]:
+    """Send the model with any function that splits its text, which its own pickle leaves out."""
+    travelling: Any = _WithFunction(model) if model.tokenizer_function else model
+    return share(spark, travelling)
+
+
+@dataclass(frozen=True)
+class _WithFunction:
+    """Unpickles as the model."""
+
+    model: Model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _with_function, (self.model, cloudpickle.dumps(self.model.tokenizer_function))
+
+
+def _with_function(model: Model, function: bytes) -> Model:
+    return model.with_changes(tokenizer_function=pickle.loads(function))
+
+
+def check_free(frame: DataFrame, names: Iterable[str], remedy: str = "Rename or drop it") -> None:
+    """Refuse a frame that has one of the columns that a job adds."""
+    present = set(map(str.lower, frame.columns))
+    if taken := [name for name in names if name.lower() in present]:
+        raise UserError(f"The input already has a column '{taken[0]}'. {remedy}.")
 
 
 def with_computed(
     frame: DataFrame,
     source: Column,
-    added: StructField,
-    shared: "Broadcast[T]",
+    kind: DataType,
+    shared: Shared[T],
     compute: Callable[[T, pa.Array], pa.Array],
     numbers_a_row: int,
 ) -> DataFrame:
-    """The frame with one more column: `compute(shared.value, source)`, a block of rows at a time.
-
-    A worker keeps a broadcast between tasks, so it loads the value once.
-    """
-    if added.name.lower() in map(str.lower, frame.columns):
-        raise UserError(
-            f"The input already has a column '{added.name}'. Choose another --output-column."
-        )
+    """The frame with the column `COMPUTED`, which is `compute(shared.value, source)`."""
     step = max(1, BLOCK_NUMBERS // numbers_a_row)
     # `mapInArrow` cannot find a column whose name holds a dot, so they go by number.
     names = [f"c{number}" for number in range(len(frame.columns) + 1)]
@@ -48,12 +71,12 @@ def with_computed(
                 yield pa.RecordBatch.from_arrays([*kept, compute(shared.value, values)], names)
 
     numbered = frame.select("*", source).toDF(*names)
-    schema = StructType([*numbered.schema.fields[:-1], StructField(names[-1], added.dataType)])
-    return numbered.mapInArrow(extend, schema).toDF(*frame.columns, added.name)
+    schema = StructType([*numbered.schema.fields[:-1], StructField(names[-1], kind)])
+    return numbered.mapInArrow(extend, schema).toDF(*frame.columns, COMPUTED)
 
 
 def from_blocks(
-    shared: "Broadcast[T]",
+    shared: Shared[T],
     blocks: DataFrame,
     compute: Callable[[T, int], pa.RecordBatch],
     schema: Any,
@@ -68,24 +91,5 @@ def from_blocks(
     return blocks.mapInArrow(rows, schema)
 
 
-def labels_of(model: Model) -> pa.RecordBatch:
-    """`word` and the model's descriptive columns, a row for each id."""
-    words = strings(model.words)
-    columns = {"word": words.cast(pa.string())}
-    if model.items is not None:
-        rows = places_in(words, model.items["word"].cast(words.type).combine_chunks())
-        described = model.items.drop_columns("word").take(pa.array(rows, mask=rows < 0))
-        for name, column in zip(described.column_names, described.columns, strict=True):
-            plain = pa.string() if pa.types.is_large_string(column.type) else column.type
-            columns[name] = column.cast(plain).combine_chunks()
-    return pa.RecordBatch.from_pydict(columns)
-
-
-def write_table(frame: DataFrame, output: str) -> None:
-    """Write Parquet where `check_table_output` allowed. A failure leaves the old table."""
-    with hadoop_storage(frame.sparkSession):
-        # A catalog table's files are known only now.
-        check_apart(output, list({file.rpartition("/")[0] for file in frame.inputFiles()}))
-        with replacing_table(output):
-            writer = frame.write.option("mapreduce.fileoutputcommitter.marksuccessfuljobs", "false")
-            writer.parquet(spark_path(output), mode="append")
+def lists_of(lengths: Ints, values: pa.Array) -> pa.Array:
+    return pa.ListArray.from_arrays(to_arrow(offsets_of(lengths).astype(np.int32)), values)

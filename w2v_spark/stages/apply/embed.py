@@ -1,75 +1,82 @@
 """A vector for each row of text, or each array of tokens or items."""
 
-import logging
-from collections import Counter
-
+import numpy as np
 import pyarrow as pa
-from pyspark.accumulators import Accumulator, AddingAccumulatorParam
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql.types import ArrayType, FloatType, StructField
+from pyspark.sql import Column, DataFrame, Observation
+from pyspark.sql import functions as sql
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import ArrayType
 
-from w2v_spark.core.text.buffers import to_bytes
+from w2v_spark.core.text.buffers import to_arrow, to_bytes
 from w2v_spark.core.text.tokenizers import holds_lists
 from w2v_spark.model import Model
-from w2v_spark.model.columns import vector_column
-from w2v_spark.model.model import Embedded, Pooling, embed_column
-from w2v_spark.stages.apply.bulk import with_computed
+from w2v_spark.model.columns import VECTOR, vector_column
+from w2v_spark.model.embedding import Pooling, embed_column
+from w2v_spark.stages.apply.bulk import COMPUTED, check_free, share_model, with_computed
 
-log = logging.getLogger(__name__)
+_COMPOSED = "composed_words"
+_WORDS = pa.list_(pa.string())
+_ROW = pa.struct(
+    {
+        "vector": VECTOR,
+        "tokens": pa.int64(),
+        "known": pa.int64(),
+        "composed": _WORDS,
+        "unreadable": pa.int8(),
+    }
+)
 
 
-def new_tally(spark: SparkSession) -> "Accumulator[Counter[str]]":
-    return spark.sparkContext.accumulator(Counter(), AddingAccumulatorParam(Counter()))
-
-
-def embed(
+def with_vectors(
     frame: DataFrame,
     text: Column,
     model: Model,
-    pooling: Pooling = "mean",
-    name: str = "vector",
-    tally: "Accumulator[Counter[str]] | None" = None,
+    pooling: Pooling,
+    name: str,
+    observation: Observation | None,
 ) -> DataFrame:
     """The frame with a column of vectors, which is null in a row with no known word."""
     is_array = isinstance(frame.select(text).schema[0].dataType, ArrayType)
+    composes = model.subwords is not None
+    check_free(frame, [name], "Choose another --output-column")
+    check_free(frame, [_COMPOSED] * composes)
     # What the model cannot do is refused here, before any task starts.
     model.embed([] if is_array else "text", pooling)
 
     def vectors(model: Model, column: pa.Array) -> pa.Array:
         embedded = embed_column(model, column, pooling)
-        if tally is not None:
-            tally.add(_figures(column, embedded))
-        return vector_column(embedded.vectors, embedded.known > 0)
+        parts = [
+            vector_column(embedded.vectors, embedded.known > 0),
+            to_arrow(embedded.tokens.astype(np.int64)),
+            to_arrow(embedded.known.astype(np.int64)),
+            embedded.composed.cast(_WORDS),
+            to_arrow(np.full(len(column), _has_invalid_bytes(column), np.int8)),
+        ]
+        return pa.StructArray.from_arrays(parts, fields=list(_ROW))
 
-    return with_computed(
-        frame,
-        text.cast("array<string>" if is_array else "string"),
-        StructField(name, ArrayType(FloatType(), containsNull=False)),
-        frame.sparkSession.sparkContext.broadcast(model.with_matrix("input")),
-        vectors,
-        model.dim,
-    )
+    source = text.cast("array<string>" if is_array else "string")
+    shared = share_model(frame.sparkSession, model)
+    rows = with_computed(frame, source, from_arrow_type(_ROW), shared, vectors, model.dim)
+    found = sql.col(COMPUTED)
+    if observation is not None:
+        composed = sql.size(found["composed"])
+        rows = rows.observe(
+            observation,
+            sql.count(sql.lit(1)).alias("rows"),
+            sql.count_if(found["known"] == 0).alias("null_vectors"),
+            _total(found["tokens"]).alias("tokens"),
+            _total(found["known"] - composed).alias("known_tokens"),
+            _total(composed).alias("composed_tokens"),
+            (_total(found["unreadable"]) > 0).alias("unreadable_text"),
+        )
+    added = [found["vector"].alias(name), *[found["composed"].alias(_COMPOSED)] * composes]
+    return rows.select("*", *added).drop(COMPUTED)
 
 
-def log_tally(figures: Counter[str]) -> None:
-    known = figures["known"] / max(figures["tokens"], 1)
-    log.info(
-        "Embedded %s rows; the model knows %.1f%% of their tokens",
-        f"{figures['rows']:,}",
-        100 * known,
-    )
-    if figures["null"]:
-        log.warning("Rows with no known word, whose vector is null: %s", f"{figures['null']:,}")
-    if figures["unreadable"]:
-        log.warning("Some of the text is not UTF-8, and its words were lost. Check --encoding.")
+def _total(counts: Column) -> Column:
+    return sql.coalesce(sql.sum(counts), sql.lit(0))
 
 
-def _figures(column: pa.Array, embedded: Embedded) -> Counter[str]:
+def _has_invalid_bytes(column: pa.Array) -> bool:
     content = to_bytes(column.flatten() if holds_lists(column) else column)[0]
-    return Counter(
-        rows=len(column),
-        null=int((embedded.known == 0).sum()),
-        tokens=int(embedded.tokens.sum()),
-        known=int(embedded.known.sum()),
-        unreadable=int("\ufffd" in content.tobytes().decode(errors="replace")),
-    )
+    return "\ufffd" in content.tobytes().decode(errors="replace")

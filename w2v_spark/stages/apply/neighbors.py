@@ -7,11 +7,14 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from w2v_spark.core.arrays import Floats
+from w2v_spark.core.arrays import Bools, Floats
 from w2v_spark.core.text.buffers import to_arrow
 from w2v_spark.model import Model
+from w2v_spark.model.labels import labels_of
 from w2v_spark.model.search import top_k, unit_rows
-from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks, labels_of
+from w2v_spark.spark.cluster import task_slots
+from w2v_spark.spark.share import share
+from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks
 
 _BLOCK_WORDS = 1024
 # A task compares about this many pairs at most, so that a lost one costs seconds.
@@ -21,12 +24,13 @@ _TASK_PAIRS = 1 << 33
 class _Index(NamedTuple):
     unit: Floats
     labels: pa.RecordBatch
+    allowed: Bools | None
 
 
-def neighbors(spark: SparkSession, model: Model, k: int = 10) -> DataFrame:
+def nearest_words(spark: SparkSession, model: Model, k: int, allowed: Bools | None) -> DataFrame:
     """`k` rows for each word: `word`, `rank` from 1, `neighbor`, `score`, and descriptions."""
-    index = _Index(unit_rows(model.vectors), labels_of(model))
-    size, slots = len(model), spark.sparkContext.defaultParallelism
+    index = _Index(unit_rows(model.vectors), labels_of(model), allowed)
+    size, slots = len(model), task_slots(spark)
     step = max(1, min(_BLOCK_WORDS, BLOCK_NUMBERS // (8 * k), size // slots))
     waves = 1 + size * size // (_TASK_PAIRS * slots)
     blocks = spark.range(0, size, step, min(slots * waves, -(-size // step)))
@@ -35,13 +39,13 @@ def neighbors(spark: SparkSession, model: Model, k: int = 10) -> DataFrame:
         return _nearest(index, start, start + step, k)
 
     schema = from_arrow_schema(_nearest(index, 0, 0, k).schema)
-    return from_blocks(spark.sparkContext.broadcast(index), blocks, block, schema)
+    return from_blocks(share(spark, index), blocks, block, schema)
 
 
 def _nearest(index: _Index, start: int, stop: int, k: int) -> pa.RecordBatch:
     queries = index.unit[start:stop]
     numbers = np.arange(len(queries))
-    ids, scores = top_k(queries, index.unit, k, exclude=(numbers, start + numbers))
+    ids, scores = top_k(queries, index.unit, k, (numbers, start + numbers), index.allowed)
     askers, ranks = np.nonzero(ids >= 0)
     word = index.labels.take(to_arrow(start + askers))
     neighbor = index.labels.take(to_arrow(ids[askers, ranks]))

@@ -1,0 +1,162 @@
+"""Applying a model to a DataFrame. A keyword is the command's flag of the same name."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pyspark.sql import DataFrame, Observation, SparkSession
+
+from w2v_spark.core.arrays import Bools
+from w2v_spark.core.text.tokenizers import libraries_for
+from w2v_spark.errors import UserError
+from w2v_spark.model import Model
+from w2v_spark.model.labels import labels_of
+from w2v_spark.model.model import Matrix, Pooling
+from w2v_spark.model.recommend import Recommender
+from w2v_spark.model.selection import allowed_rows
+from w2v_spark.settings.baskets import BasketSourceSettings, GroupingSettings
+from w2v_spark.spark.session import session_of
+from w2v_spark.stages.apply.embed import with_vectors
+from w2v_spark.stages.apply.neighbors import nearest_words
+from w2v_spark.stages.apply.queries import queries_of
+from w2v_spark.stages.apply.recommend import Lists, answer_queries, bought_with
+from w2v_spark.stages.apply.room import check_room
+from w2v_spark.stages.baskets.grouping import id_column, with_baskets
+from w2v_spark.stages.read.source import filter_rows, text_column
+
+MOST_RESULTS = 10_000
+# The settings that say what the rows of a frame mean, as against where its files are.
+GROUPING = {*GroupingSettings.model_fields, "text_column", "where", "delimiter"}
+
+# Ids, or a DataFrame with them in its only column.
+Ids = str | int | Iterable[str | int] | DataFrame | None
+Categories = str | Iterable[str] | None
+
+
+def embed(
+    model: Model,
+    frame: DataFrame,
+    column: str | None = None,
+    *,
+    pooling: Pooling = "mean",
+    output_column: str = "vector",
+    matrix: Matrix = "input",
+    observation: Observation | None = None,
+    **grouping: Any,
+) -> DataFrame:
+    """The frame with the mean vector of each text, token array or basket; null if none is known.
+
+    `grouping` takes the settings with which `train` makes baskets, such as `basket_column`.
+    After an action, `observation` has the counts of rows and tokens.
+    """
+    _check_model(model)
+    spark, settings = session_of(frame), _settings(column, grouping)
+    if settings.customer_column:
+        raise UserError("embed takes no --customer-column. Give the customer as --basket-column.")
+    check_room(spark, model, needs=libraries_for(model.tokenizer.name))
+    frame = filter_rows(frame, settings)
+    if settings.is_baskets:
+        frame, text = with_baskets(frame, settings)
+    else:
+        text = text_column(frame, settings.text_column)
+    return with_vectors(frame, text, model.with_matrix(matrix), pooling, output_column, observation)
+
+
+def recommend(
+    model: Model,
+    frame: DataFrame | SparkSession,
+    column: str | None = None,
+    *,
+    k: int = 10,
+    popularity: float | None = None,
+    only: Ids = None,
+    exclude: Ids = None,
+    category: Categories = None,
+    skip_unknown: bool = False,
+    weight_column: str | None = None,
+    **grouping: Any,
+) -> DataFrame:
+    """`k` rows for each basket or customer of the frame or, given a session, for each item.
+
+    `column` holds arrays of ids, maps from id to weight, or histories: arrays of orders, the
+    oldest first. For order lines, give `basket_column`, `item_column` and the like, as to `train`.
+    With `skip_unknown`, a basket with no known item gets the best sellers.
+    """
+    _check_model(model)
+    _check_k(k)
+    settings = _settings(column, grouping | {"baskets": True})
+    for_each_item = _is_session(frame)
+    if for_each_item and (column or weight_column or grouping):
+        raise UserError("Columns need a table of baskets to be in. Give one as the input.")
+    rows: Any = frame
+    spark = rows if for_each_item else session_of(rows)
+    # Query and candidate vectors are each twice as wide as the model's.
+    check_room(spark, model, matrices=4)
+
+    def lists(history: bool) -> Lists:
+        recommender = Recommender.of(model, popularity, history)
+        allowed = _allowed(model, only, exclude, category)
+        return Lists(recommender, labels_of(model), k, allowed, skip_unknown)
+
+    if for_each_item:
+        return bought_with(spark, lists(history=False))
+    queries = queries_of(filter_rows(rows, settings), settings, weight_column)
+    return answer_queries(queries, lists(history=queries.ages is not None))
+
+
+def neighbors(
+    model: Model,
+    spark: SparkSession,
+    k: int = 10,
+    *,
+    only: Ids = None,
+    exclude: Ids = None,
+    category: Categories = None,
+    matrix: Matrix = "input",
+) -> DataFrame:
+    """The `k` nearest words of every word. The rules choose what may be listed as a neighbour."""
+    _check_model(model)
+    _check_k(k)
+    if not _is_session(spark):
+        raise UserError(f"neighbors takes a SparkSession, not a {type(spark).__name__}.")
+    check_room(spark, model)
+    allowed = _allowed(model, only, exclude, category)
+    return nearest_words(spark, model.with_matrix(matrix), k, allowed)
+
+
+def _settings(column: str | None, grouping: dict[str, Any]) -> BasketSourceSettings:
+    if stray := sorted(grouping.keys() - GROUPING):
+        listed = ", ".join(sorted(GROUPING))
+        raise UserError(f"There is no argument '{stray[0]}'. Those that read rows are {listed}.")
+    return BasketSourceSettings(**{"text_column": column} | grouping)
+
+
+def _allowed(model: Model, only: Ids, exclude: Ids, category: Categories) -> Bools | None:
+    return allowed_rows(model, _collected(only, "only"), _collected(exclude, "exclude"), category)
+
+
+def _collected(ids: Any, rule: str) -> Any:
+    if not hasattr(type(ids), "sparkSession"):
+        return ids
+    if len(ids.columns) != 1:
+        listed = ", ".join(ids.columns[:50])
+        raise UserError(f"The table for '{rule}' must have one column, of ids. It has {listed}.")
+    distinct = ids.select(id_column(ids, ids.columns[0], rule).alias("id")).dropna().distinct()
+    return [row[0] for row in distinct.collect()]
+
+
+def _is_session(value: object) -> bool:
+    # The sessions of classic Spark and of Connect have no common class.
+    return hasattr(type(value), "createDataFrame")
+
+
+def _check_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise UserError(
+            f"The first argument is the model, not a {type(model).__name__}. "
+            "Give what w2v_spark.train or w2v_spark.load returned."
+        )
+
+
+def _check_k(k: int) -> None:
+    if not 1 <= k <= MOST_RESULTS:
+        raise UserError(f"k cannot be {k}. Ask for 1 to {MOST_RESULTS:,} results.")

@@ -1,0 +1,42 @@
+"""Writing a job's result as a Parquet table."""
+
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame, SparkSession
+
+from w2v_spark.errors import UserError
+from w2v_spark.spark.errors import write_errors
+from w2v_spark.spark.hadoop import hadoop_storage, spark_path
+from w2v_spark.stages.apply.server import can_open, is_new_on_server, sees_server_files
+from w2v_spark.storage import redact
+from w2v_spark.storage.outputs import check_apart, check_outside
+from w2v_spark.storage.tables import check_table_output, replacing_table
+
+
+def check_output(
+    spark: SparkSession, output: str, overwrite: bool, model: str, inputs: Sequence[str]
+) -> None:
+    """`check_table_output`, allowing for a Connect server with storage of its own."""
+    if not sees_server_files(spark, output):
+        raise UserError(
+            f"The Spark Connect server and this machine see different files at {redact(output)}, "
+            "so they are never replaced. Choose a new --output, or storage that both reach."
+        )
+    if not is_new_on_server(spark, output):
+        check_table_output(output, overwrite, model, inputs)
+    elif can_open(output):
+        # Only the server writes there, so this machine need not be able to.
+        check_outside(output, model)
+
+
+def write_table(frame: DataFrame, output: str) -> None:
+    """Write Parquet where `check_output` allowed. A failure leaves the old table."""
+    with hadoop_storage(frame.sparkSession), write_errors(output):
+        if is_new_on_server(frame.sparkSession, output):
+            frame.write.parquet(spark_path(output), mode="error")
+            return
+        # A catalog table's files are known only now.
+        check_apart(output, list({file.rpartition("/")[0] for file in frame.inputFiles()}))
+        with replacing_table(output) as folder:
+            writer = frame.write.option("mapreduce.fileoutputcommitter.marksuccessfuljobs", "false")
+            writer.parquet(spark_path(folder), mode="append")
