@@ -1,3 +1,4 @@
+import inspect
 import os
 
 import numpy as np
@@ -12,7 +13,9 @@ from pyspark.sql import functions
 from tests.model.samples import random_model
 from w2v_spark import UserError, load
 from w2v_spark.ml import Word2Vec, Word2VecModel
-from w2v_spark.model.formats import layout
+from w2v_spark.ml.messages import with_params
+from w2v_spark.model.folder import parts
+from w2v_spark.stages.apply import server
 
 STOCK_PARAMS = {"vectorSize": 8, "minCount": 1, "seed": -7, "windowSize": 3, "maxIter": 2}
 
@@ -70,13 +73,15 @@ def test_mistakes_are_named_by_their_params(documents):
         ({"inputCol": "tokens", "vectorSize": 0}, "vectorSize cannot be 0"),
         ({"inputCol": "label"}, "is double"),
         ({}, "Set inputCol"),
+        ({"inputCol": "tokens", "minCount": 10**6}, "No word reaches minCount 1000000"),
+        ({"inputCol": "tokens", "objective": "nce", "negative": 0}, "Set negative to 1"),
     ):
         with pytest.raises(UserError, match=message):
             Word2Vec(**params).fit(documents)
 
 
 def test_stock_mllib_opens_our_folder_and_gives_the_same_answers(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "_PART_BYTES", 2000)
+    monkeypatch.setattr(parts, "_PART_BYTES", 2000)
     random_model(tokenizer="tokens").save(path := str(tmp_path / "model"))
     stock, ours = (
         kind.load(path).setInputCol("tokens").setOutputCol("mean")
@@ -162,3 +167,78 @@ def test_a_saved_model_is_replaced_only_when_asked(spark, tmp_path):
     assert (len(loaded.model), loaded.getInputCol(), loaded.uid) == (7, "tokens", stage.uid)
     with pytest.raises(UserError, match="saved/model"):
         load(path)
+
+
+def test_the_constructor_names_each_param_with_its_default():
+    estimator, arguments = Word2Vec(), inspect.signature(Word2Vec).parameters
+    assert set(arguments) == {param.name for param in estimator.params}
+    assert inspect.signature(estimator.setParams).parameters == arguments
+    for name in set(arguments) - {"outputCol"}:
+        default = estimator.getOrDefault(name) if estimator.hasDefault(name) else None
+        assert (arguments[name].default, estimator.isSet(name)) == (default, False)
+
+
+def test_a_message_keeps_only_the_advice_that_params_can_follow():
+    said = "'--dim' is rare. Lower --min-count. Give --encoding. Check --input, --text-column."
+    assert with_params(said) == "'--dim' is rare. Lower minCount. Check inputCol."
+
+
+@pytest.mark.parametrize(
+    ("rows", "params", "words"),
+    [
+        ([["a", "a", "b"], ["a"]], {"minCount": 2}, ["a"]),
+        ([["b"], ["a"], ["b"]], {}, ["b", "a"]),
+        ([["a", "b"]], {"maxIter": 0}, ["a", "b"]),
+        ([["a", "b"]], {"maxSentenceLength": 1}, ["a", "b"]),
+    ],
+)
+def test_with_nothing_to_learn_the_words_get_random_vectors(spark, caplog, rows, params, words):
+    frame = spark.createDataFrame([(row,) for row in rows], "tokens array<string>").coalesce(1)
+    model = Word2Vec(inputCol="tokens", **STOCK_PARAMS | params).fit(frame).model
+    assert (model.words, "vectors are random" in caplog.text) == (words, True)
+    assert 0 < abs(model.vectors).max() <= 0.5 / 8
+
+
+def test_a_huge_window_and_sentence_length_mean_no_limit(documents):
+    huge = {"windowSize": 100_000, "maxSentenceLength": 2**31 - 1}
+    stage = Word2Vec(inputCol="tokens", rounds=1, **STOCK_PARAMS | huge).fit(documents)
+    assert {word[0] for word, _ in stage.findSynonymsArray("B0", 5)} == {"B"}
+    assert stage.getWindowSize() == 100_000
+
+
+def test_a_pipeline_is_fitted_saved_and_loaded_on_spark_connect(connect, tmp_path):
+    frame = connect.range(0, 200, 1, 1).selectExpr("if(id % 2 = 0, 'a b a b', 'c d c d') body")
+    word2vec = Word2Vec(inputCol="tokens", outputCol="mean", rounds=1, **STOCK_PARAMS)
+    pipeline = Pipeline(stages=[feature.Tokenizer(inputCol="body", outputCol="tokens"), word2vec])
+    fitted = pipeline.fit(frame)
+    fitted.save(path := str(tmp_path / "fitted"))
+    loaded, model = PipelineModel.load(path), fitted.stages[1].model
+    assert list(loaded.transform(frame).first().mean) == pytest.approx(model.embed(["a", "b"]))
+    assert vectors_of(loaded.stages[1]) == {w: Vectors.dense(model.vector(w)) for w in "abcd"}
+    assert loaded.stages[1].findSynonyms("a", 2).count() == 2
+    for _ in range(2):
+        word2vec.write().overwrite().save(str(tmp_path / "estimator"))
+    assert Word2Vec.load(str(tmp_path / "estimator")).getWindowSize() == 3
+
+
+def test_a_connect_server_saves_and_loads_where_its_client_cannot(connect, tmp_path, monkeypatch):
+    (model := random_model()).save(trained := tmp_path / "a 100% model")
+    stage, saved = Word2VecModel(model).setInputCol("tokens"), tmp_path / "saved"
+    monkeypatch.setattr(server, "can_open", lambda path: False)
+    stage.save(str(saved))
+    assert sorted(entry.name for entry in saved.iterdir()) == ["metadata", "packed"]
+    with pytest.raises(UserError, match="overwrite"):
+        stage.save(str(saved))
+    for path in (saved, trained):
+        assert np.array_equal(Word2VecModel.load(str(path)).model.vectors, model.vectors)
+
+
+def test_with_subwords_an_unseen_word_gets_a_vector_and_is_listed(spark):
+    frame = spark.range(0, 50, 1, 1).selectExpr(
+        "array('walks', 'talks', 'walker', 'talked') tokens"
+    )
+    named = {"inputCol": "tokens", "outputCol": "mean", "composedCol": "new"}
+    stage = Word2Vec(subwords=True, rounds=1, **named, **STOCK_PARAMS).fit(frame)
+    row = stage.transform(spark.sql("select array('talker', 'zzz') tokens")).first()
+    assert (row.new, list(row.mean)) == (["talker"], pytest.approx(stage.model["talker"] / 2))
+    assert len(stage.findSynonymsArray("talker", 4)) == 4

@@ -1,35 +1,86 @@
 """The Estimator: it turns Params into settings, and calls the pipeline."""
 
+import inspect
+import logging
 from typing import Any, Self
 
+from pyspark import keyword_only
 from pyspark.ml import Estimator
-from pyspark.ml.util import DefaultParamsWritable, MLReadable, MLReader
+from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 
-from w2v_spark.errors import UserError
-from w2v_spark.ml.params import SETTING_OF, Word2VecParams
-from w2v_spark.ml.persistence import ParamsReader
+from w2v_spark.errors import NothingToLearnError
+from w2v_spark.ml.messages import naming_params
+from w2v_spark.ml.params import SETTING_OF, Default, Word2VecParams
+from w2v_spark.ml.persistence import ParamsReader, StageWriter
 from w2v_spark.ml.transformer import Word2VecModel, input_column
+from w2v_spark.ml.untrained import untrained_model
+from w2v_spark.model import Model
 from w2v_spark.pipeline import train
 from w2v_spark.settings import Settings
 
+log = logging.getLogger(__name__)
 
-class Word2Vec(
-    Estimator[Word2VecModel], Word2VecParams, MLReadable["Word2Vec"], DefaultParamsWritable
-):
-    """Trains word vectors on a column of token arrays. Any Param may be given as a keyword."""
+# MLlib bounds none of these, and programs give a huge value to mean "no limit".
+_CAPPED = ("windowSize", "maxSentenceLength", "numPartitions")
+
+
+class Word2Vec(Estimator[Word2VecModel], Word2VecParams, MLReadable["Word2Vec"], MLWritable):
+    """Trains word vectors on a column of token arrays. `explainParams()` describes each Param."""
 
     # Saved pipelines name the class by this path.
     __module__ = "w2v_spark.ml"
 
-    def __init__(self, **params: Any) -> None:
+    _input_kwargs: dict[str, Any]
+
+    @keyword_only
+    def __init__(
+        self,
+        *,
+        vectorSize: int = 100,
+        minCount: int = 5,
+        numPartitions: int = 1,
+        stepSize: float = 0.025,
+        maxIter: int = 1,
+        seed: int | None = Default.seed,
+        inputCol: str | None = None,
+        outputCol: str | None = None,
+        windowSize: int = 5,
+        maxSentenceLength: int = 1000,
+        architecture: str = Default.architecture,
+        objective: str = Default.objective,
+        negative: int = Default.negative,
+        noiseExponent: float = Default.noiseExponent,
+        sample: float = Default.sample,
+        sampleFormula: str = Default.sampleFormula,
+        fixedWindow: bool = Default.fixedWindow,
+        maxVocab: int | None = None,
+        phrasePasses: int = Default.phrasePasses,
+        rounds: int | None = None,
+        warmupTokens: int | None = None,
+        merge: str = Default.merge,
+        kernel: str = Default.kernel,
+        threads: int = Default.threads,
+        subwords: bool = Default.subwords,
+        composedCol: str | None = None,
+        parameters: str = Default.parameters,
+        workDir: str | None = None,
+    ) -> None:
         super().__init__()
-        self.setParams(**params)
+        self.setParams(**self._input_kwargs)
 
     def setParams(self, **params: Any) -> Self:
+        """Set any of the constructor's arguments."""
         if unknown := [name for name in params if not self.hasParam(name)]:
             raise TypeError(f"Word2Vec has no Param {unknown[0]!r}. explainParams() lists them.")
         return self._set(**{name: value for name, value in params.items() if value is not None})
+
+    setParams.__signature__ = inspect.signature(__init__).replace(  # type: ignore[attr-defined]
+        return_annotation=Self
+    )
+
+    def write(self) -> MLWriter:
+        return StageWriter(self)
 
     @classmethod
     def read(cls) -> MLReader["Word2Vec"]:
@@ -37,25 +88,40 @@ class Word2Vec(
 
     def _fit(self, dataset: DataFrame) -> Word2VecModel:
         tokens = dataset.select(input_column(self, dataset).alias("text"))
-        model = Word2VecModel(train(tokens, self._settings()))
+        with naming_params():
+            model = Word2VecModel(self._trained(tokens))
         # As in MLlib, a model shares its estimator's uid, so that the estimator's Params apply.
         return self._copyValues(model._resetUid(self.uid))
 
-    def _settings(self) -> Settings:
-        values = {
-            setting: self.getOrDefault(name)
-            for name, setting in SETTING_OF.items()
-            if self.isDefined(name)
-        }
+    def _trained(self, tokens: DataFrame) -> Model:
+        """Where there is nothing to learn, MLlib gives its first random vectors, and so do we."""
+        values = self._values()
+        if values["epochs"] == 0:
+            return untrained_model(tokens, Settings(**values | {"epochs": 1}), "maxIter is 0")
+        if values["max_sentence_length"] == 1:
+            settings = Settings(**values | {"max_sentence_length": 2})
+            return untrained_model(tokens, settings, "maxSentenceLength is 1")
+        settings = Settings(**values)
+        try:
+            return train(tokens, settings)
+        except NothingToLearnError:
+            pass
+        return untrained_model(tokens, settings, "no row has two words to learn from")
+
+    def _values(self) -> dict[str, Any]:
+        """The Params as settings."""
+        values = {name: self.getOrDefault(name) for name in SETTING_OF if self.isDefined(name)}
+        if not values["subwords"]:
+            del values["subwords"]
         # MLlib takes negative seeds.
         values["seed"] %= 2**63
-        try:
-            return Settings(text_column="text", **values)
-        except UserError as error:
-            message = str(error)
-            for name, setting in SETTING_OF.items():
-                message = message.replace(f"--{setting.replace('_', '-')} ", f"{name} ")
-            raise UserError(message) from None
+        for name in _CAPPED:
+            bounds = Settings.model_fields[SETTING_OF[name]].metadata
+            most = next(bound.le for bound in bounds if hasattr(bound, "le"))
+            if values[name] > most:
+                log.info("%s %d is taken as %d, the most there can be.", name, values[name], most)
+                values[name] = most
+        return {"text_column": "text"} | {SETTING_OF[name]: values[name] for name in values}
 
     def setVectorSize(self, value: int) -> Self:
         return self._set(vectorSize=value)
@@ -122,3 +188,12 @@ class Word2Vec(
 
     def setThreads(self, value: int) -> Self:
         return self._set(threads=value)
+
+    def setSubwords(self, value: bool) -> Self:
+        return self._set(subwords=value)
+
+    def setParameters(self, value: str) -> Self:
+        return self._set(parameters=value)
+
+    def setWorkDir(self, value: str) -> Self:
+        return self._set(workDir=value)

@@ -1,5 +1,6 @@
 """MLlib's Params, and ours."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -32,7 +33,30 @@ SETTING_OF = {
     "merge": "merge",
     "kernel": "kernel",
     "threads": "threads",
+    "subwords": "subwords",
+    "parameters": "parameters",
+    "workDir": "work_dir",
 }
+
+
+class Default:
+    """With MLlib's own defaults, these give its model."""
+
+    # PySpark's default seed is a string's hash, which differs in each process.
+    seed: int = 1
+    architecture: str = "skipgram"
+    objective: str = "hierarchical"
+    negative: int = 5
+    noiseExponent: float = 0.75
+    sample: float = 0.0
+    sampleFormula: str = "paper"
+    fixedWindow: bool = False
+    phrasePasses: int = 0
+    merge: str = "curvature"
+    kernel: str = "auto"
+    threads: int = 1
+    subwords: bool = False
+    parameters: str = "auto"
 
 
 def _param(name: str, doc: str, convert: Callable[[Any], T]) -> Param[T]:
@@ -74,30 +98,39 @@ class Word2VecParams(_Word2VecParams):
     merge = _param("merge", "how replicas are merged: curvature or mean", TypeConverters.toString)
     kernel = _param("kernel", "auto, numba or numpy", TypeConverters.toString)
     threads = _param("threads", "lock-free threads on a replica", TypeConverters.toInt)
+    subwords = _param(
+        "subwords", "compose a vector for an unseen word from its letters", TypeConverters.toBoolean
+    )
+    parameters = _param(
+        "parameters", "where the model trains: auto, driver or executors", TypeConverters.toString
+    )
+    workDir = _param(
+        "workDir", "a folder that all machines share, for executors", TypeConverters.toString
+    )
+    composedCol = _param(
+        "composedCol",
+        "if set, a column for each row's tokens that were composed from subwords",
+        TypeConverters.toString,
+    )
 
     def __init__(self) -> None:
         super().__init__()
-        # PySpark's default seed is a string's hash, which differs in each process.
-        self._setDefault(
-            seed=1,
-            architecture="skipgram",
-            objective="hierarchical",
-            negative=5,
-            noiseExponent=0.75,
-            sample=0.0,
-            sampleFormula="paper",
-            fixedWindow=False,
-            phrasePasses=0,
-            merge="curvature",
-            kernel="auto",
-            threads=1,
-        )
+        self._setDefault(**{name: vars(Default)[name] for name in inspect.get_annotations(Default)})
 
     def setInputCol(self, value: str) -> Self:
         return self._set(inputCol=value)
 
     def setOutputCol(self, value: str) -> Self:
         return self._set(outputCol=value)
+
+    def setComposedCol(self, value: str) -> Self:
+        return self._set(composedCol=value)
+
+    def getComposedCol(self) -> str:
+        return self.getOrDefault(self.composedCol)
+
+    def getSubwords(self) -> bool:
+        return self.getOrDefault(self.subwords)
 
     def getArchitecture(self) -> str:
         return self.getOrDefault(self.architecture)
@@ -140,3 +173,9 @@ class Word2VecParams(_Word2VecParams):
 
     def getThreads(self) -> int:
         return self.getOrDefault(self.threads)
+
+    def getParameters(self) -> str:
+        return self.getOrDefault(self.parameters)
+
+    def getWorkDir(self) -> str:
+        return self.getOrDefault(self.workDir)

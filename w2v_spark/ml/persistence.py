@@ -5,15 +5,19 @@ from typing import Any
 
 from pyspark.ml.param import Params
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
+from pyspark.sql import SparkSession
 
 from w2v_spark import storage
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
 from w2v_spark.ml.params import SETTING_OF
+from w2v_spark.ml.remote import exists, readable_copy, send_model
 from w2v_spark.model import Model, load
 from w2v_spark.model.formats.importing import read_vectors
 from w2v_spark.model.formats.store import publish, read_manifest
+from w2v_spark.spark.cluster import is_connect
 from w2v_spark.spark.hadoop import hadoop_storage
+from w2v_spark.stages.apply.server import sees_server_files
 
 # Both `Params` and `MLReadable`, which no one bound can say.
 Stage = Any
@@ -27,7 +31,7 @@ class ParamsReader(MLReader[Stage]):
         self._make = make
 
     def load(self, path: str) -> Stage:
-        return _restore(self._make(), path, self.sc, "Word2Vec")
+        return _restore(self._make(), str(path), self.sparkSession, "Word2Vec")
 
 
 class ModelReader(MLReader[Stage]):
@@ -38,17 +42,18 @@ class ModelReader(MLReader[Stage]):
         self._make = make
 
     def load(self, path: str) -> Stage:
-        path = str(path)
-        with hadoop_storage(self.sparkSession):
-            if read_manifest(path):
-                return self._trained(load(path))
-            if read_manifest(storage.join(path, "model")):
-                model = load(storage.join(path, "model"))
-            elif storage.kind(storage.join(path, "data", "_SUCCESS")):
-                model = read_vectors(path, "mllib", Tokenizer("tokens"))
+        spark, path = self.sparkSession, str(path)
+        with hadoop_storage(spark), readable_copy(spark, path) as folder:
+            if read_manifest(folder):
+                return self._trained(load(folder, lazy=None if folder == path else False))
+            if read_manifest(storage.join(folder, "model")):
+                # A pipeline that is saved over itself deletes this folder first.
+                model = load(storage.join(folder, "model"), lazy=False)
+            elif storage.kind(storage.join(folder, "data", "_SUCCESS")):
+                model = read_vectors(folder, "mllib", Tokenizer("tokens"))
             else:
-                return self._trained(load(path))  # Says what is wrong with the folder.
-        return _restore(self._make(model), path, self.sc, "Word2VecModel")
+                return self._trained(load(folder))  # Says what is wrong with the folder.
+        return _restore(self._make(model), path, spark, "Word2VecModel")
 
     def _trained(self, model: Model) -> Stage:
         settings = model.manifest.get("settings") or {}
@@ -56,24 +61,49 @@ class ModelReader(MLReader[Stage]):
         return self._make(model)._set(**{k: v for k, v in values.items() if v is not None})
 
 
-class ModelWriter(MLWriter):
-    def __init__(self, stage: Params, model: Model) -> None:
+class StageWriter(MLWriter):
+    """Writes an estimator's Params, or those of a fitted stage with its model."""
+
+    def __init__(self, stage: Params, model: Model | None = None) -> None:
         super().__init__()
         self._stage, self._model = stage, model
 
+    def save(self, path: str) -> None:
+        if self._model is not None and self.shouldOverwrite:
+            self._model.in_memory()  # Its folder may be the one that is about to go.
+        if is_connect(self.sparkSession):
+            # The base class would ask a JVM to delete the path.
+            from pyspark.ml.connect.readwrite import RemoteMLWriter
+
+            RemoteMLWriter.handleOverwrite(str(path), self.shouldOverwrite)
+            self.saveImpl(str(path))
+        else:
+            super().save(str(path))
+
     def saveImpl(self, path: str) -> None:
-        with hadoop_storage(self.sparkSession):
-            if storage.kind(str(path)):
+        spark = self.sparkSession
+        with hadoop_storage(spark):
+            if self._model is not None and exists(spark, path):
                 raise UserError(
-                    f"{storage.redact(str(path))} already exists. "
+                    f"{storage.redact(path)} already exists. "
                     "Use write().overwrite().save(path), or another path."
                 )
-            publish(self._model, storage.join(str(path), "model"))
-        DefaultParamsWriter.saveMetadata(self._stage, path, self.sc)
+            DefaultParamsWriter.saveMetadata(self._stage, path, _for_metadata(spark))
+            if self._model is None:
+                return
+            if sees_server_files(spark, path):
+                publish(self._model, storage.join(path, "model"))
+            else:
+                send_model(spark, self._model, path)
 
 
-def _restore(stage: Stage, path: str, context: Any, expected: str) -> Stage:
-    metadata = DefaultParamsReader.loadMetadata(path, context)
+def _for_metadata(spark: SparkSession) -> Any:
+    """Spark 3.5 reads and writes a stage's metadata through the context."""
+    return spark.sparkContext if spark.version.startswith("3.") else spark
+
+
+def _restore(stage: Stage, path: str, spark: SparkSession, expected: str) -> Stage:
+    metadata = DefaultParamsReader.loadMetadata(path, _for_metadata(spark))
     if metadata["class"].rpartition(".")[2] != expected:
         raise UserError(f"{storage.redact(path)} holds a {metadata['class']}, not a {expected}.")
     DefaultParamsReader.getAndSetParams(stage._resetUid(metadata["uid"]), metadata)

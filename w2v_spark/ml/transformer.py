@@ -1,11 +1,10 @@
 """The fitted Model of `pyspark.ml`, around one of ours."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark import Broadcast, SparkContext
 from pyspark.ml import Model as FittedStage
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import Vector
@@ -14,14 +13,18 @@ from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.types import ArrayType, StringType
 
-from w2v_spark.core.text.buffers import strings
+from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.errors import UserError
+from w2v_spark.ml.messages import naming_params
 from w2v_spark.ml.params import Word2VecParams
-from w2v_spark.ml.persistence import ModelReader, ModelWriter
+from w2v_spark.ml.persistence import ModelReader, StageWriter
 from w2v_spark.model import Model
 from w2v_spark.model.columns import vector_column
-from w2v_spark.model.model import embed_column
-from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks
+from w2v_spark.model.embedding import embed_column
+from w2v_spark.spark.cluster import is_connect
+from w2v_spark.spark.share import Shared
+from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks, share_model
+from w2v_spark.stages.apply.room import check_room
 
 
 class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], MLWritable):
@@ -33,9 +36,9 @@ class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], ML
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
-        self._setDefault(vectorSize=model.dim)
-        # `copy` is shallow, so every copy of this stage uses the same broadcast.
-        self._broadcasts: dict[str, Broadcast[Model]] = {}
+        self._setDefault(vectorSize=model.dim, subwords=model.subwords is not None)
+        # `copy` is shallow, so every copy of this stage sends the model once to a session.
+        self._sent: dict[str, Shared[Model]] = {}
 
     def __repr__(self) -> str:
         size = f"numWords={len(self.model)}, vectorSize={self.model.dim}"
@@ -46,14 +49,14 @@ class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], ML
         spark, step = SparkSession.active(), max(1, BLOCK_NUMBERS // self.model.dim)
 
         def block(model: Model, start: int) -> pa.RecordBatch:
-            words = strings(model.words[start : start + step]).cast(pa.string())
+            words = model.word_array[start : start + step].cast(pa.string())
             vectors = vector_column(model.vectors[start : start + step])
             return pa.RecordBatch.from_pydict({"word": words, "vector": vectors})
 
         size = len(self.model)
         blocks = spark.range(0, size, step, -(-size // step))
         schema = "word string, vector array<float>"
-        rows = from_blocks(self._shared(spark.sparkContext), blocks, block, schema)
+        rows = from_blocks(self._shared(spark), blocks, block, schema)
         return rows.withColumn("vector", array_to_vector(rows["vector"]))
 
     def findSynonyms(self, word: str | Vector | Iterable[float], num: int) -> DataFrame:
@@ -66,43 +69,69 @@ class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], ML
     ) -> list[tuple[str, float]]:
         """The `num` words of highest cosine to a vector, or to a word apart from itself."""
         query: Any = word.toArray() if isinstance(word, Vector) else word
-        return [(near, score) for near, score in self.model.most_similar(query, k=num)]
+        if num < 1:
+            raise UserError(f"num cannot be {num}. Ask for 1 synonym or more.")
+        with naming_params():
+            return [(near, score) for near, score in self.model.most_similar(query, k=num)]
 
     def write(self) -> MLWriter:
-        return ModelWriter(self, self.model)
+        return StageWriter(self, self.model)
 
     @classmethod
     def read(cls) -> MLReader["Word2VecModel"]:
         return ModelReader(cls)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        tokens, name = input_column(self, dataset), self.getOutputCol()
-        if name in dataset.columns:
-            raise UserError(f"There is already a column '{name}'. Set another outputCol.")
-        shared = self._shared(dataset.sparkSession.sparkContext)
+        tokens, spark = input_column(self, dataset), dataset.sparkSession
+        taken = list(dataset.columns)
+        for param in filter(self.isDefined, ("outputCol", "composedCol")):
+            if (name := self.getOrDefault(param)) in taken:
+                raise UserError(f"There is already a column '{name}'. Set another {param}.")
+            taken.append(name)
+        shared = self._shared(spark)
 
         def means(column: pa.Array) -> pa.Array:
-            vectors, known, total = embed_column(shared.value, column, "mean")
+            embedded = embed_column(shared.value, column, "mean")
+            vectors = embedded.vectors
             # As in MLlib, an unknown token counts as a zero vector.
-            vectors *= (known / np.maximum(total, 1))[:, None]
+            vectors *= (embedded.known / np.maximum(embedded.tokens, 1))[:, None]
             return vector_column(vectors).cast(pa.list_(pa.float32()))
 
-        # A function of one column, unlike `mapInArrow`, leaves the others and their lineage alone.
-        declare: Any = getattr(functions, "arrow_udf", None)
-        if declare:
-            # The lambda hides the type hints, from which Spark would infer another kind.
-            embed = declare(lambda column: means(column), "array<float>")
-        else:
-            declare = pandas_udf
-            embed = declare(lambda series: means(pa.array(series)).to_pandas(), "array<float>")
-        size = {"ml_attr": {"num_attrs": self.model.dim}}
-        return dataset.select("*", array_to_vector(embed(tokens)).alias(name, metadata=size))
+        def composed(column: pa.Array) -> pa.Array:
+            return embed_column(shared.value, column, "mean").composed.cast(pa.list_(pa.string()))
 
-    def _shared(self, context: SparkContext) -> "Broadcast[Model]":
-        if context.applicationId not in self._broadcasts:
-            shared = context.broadcast(self.model.with_matrix("input"))
-            self._broadcasts[context.applicationId] = shared
-        return self._broadcasts[context.applicationId]
+        vectors = array_to_vector(_applied(spark, means, "array<float>", tokens))
+        size = {"ml_attr": {"num_attrs": self.model.dim}}
+        added = [vectors.alias(self.getOutputCol(), metadata=size)]
+        if self.isDefined("composedCol"):
+            words = _applied(spark, composed, "array<string>", tokens)
+            added.append(words.alias(self.getComposedCol()))
+        return dataset.select("*", *added)
+
+    def _shared(self, spark: SparkSession) -> Shared[Model]:
+        # A Connect server keeps the files of each of its sessions apart.
+        session: Any = spark
+        key = session.session_id if is_connect(spark) else session.conf.get("spark.app.id")
+        if key not in self._sent:
+            check_room(spark, self.model, needs=libraries_for(self.model.tokenizer.name))
+            self._sent[key] = share_model(spark, self.model.with_matrix("input"))
+        return self._sent[key]
+
+
+def _applied(
+    spark: SparkSession, compute: Callable[[pa.Array], pa.Array], kind: str, column: Column
+) -> Column:
+    """A function of one column, unlike `mapInArrow`, leaves the others and their lineage alone."""
+    declare: Any = getattr(functions, "arrow_udf", None)
+    # A Connect client may be newer than its server.
+    if declare and not spark.version.startswith("4.0."):
+        # The lambda hides the type hints, from which Spark would infer another kind.
+        function = declare(lambda values: compute(values), kind)
+    else:
+        declare = pandas_udf
+        function = declare(lambda series: compute(pa.array(series)).to_pandas(), kind)
+    result: Column = function(column)
+    return result
 
 
 def input_column(stage: Word2VecParams, dataset: DataFrame) -> Column:
