@@ -1,6 +1,6 @@
 """`similar` and `analogy`. Neither needs Spark or Java."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -13,8 +13,10 @@ from w2v_spark.cli.results import (
     printable,
 )
 from w2v_spark.errors import UserError
-from w2v_spark.model import load
+from w2v_spark.model import Model, load
+from w2v_spark.model.contents import INFERRED
 from w2v_spark.model.model import AnalogyMethod, Matrix
+from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 
 Count = Annotated[int, Parameter(name=["--k", "-k"], help="How many to list.")]
 
@@ -26,6 +28,9 @@ def similar_command(
     plus: Repeated = (),
     minus: Repeated = (),
     k: Count = 10,
+    only: str | None = None,
+    exclude: str | None = None,
+    category: Repeated = (),
     matrix: Matrix = "input",
     json: AsJson = False,
 ) -> None:
@@ -36,21 +41,35 @@ def similar_command(
         words: Each gets a list of its own. An item may be given by its name.
         plus: A word to add to each query. Repeatable.
         minus: A word to subtract from each query. Repeatable.
+        only: A file or table of the ids that may be listed.
+        exclude: A file or table of ids that are never listed.
+        category: List only items of this category. Repeatable.
         matrix: The vectors to compare.
     """
     if not words:
         raise UserError("Name at least one word: w2v-spark similar MODEL WORD...")
     loaded = load(model).with_matrix(matrix)
-    answers = [described(loaded, loaded.most_similar([word, *plus], minus, k)) for word in words]
+    rules: dict[str, Any] = {
+        "only": _ids(loaded, only, "--only"),
+        "exclude": _ids(loaded, exclude, "--exclude"),
+        "category": category or None,
+    }
+    answers = [
+        described(loaded, loaded.most_similar([word, *plus], minus, k, **rules)) for word in words
+    ]
     queries = [loaded.describe(word) for word in words]
+    notes = [_composed(loaded, [word, *plus, *minus]) for word in words]
     if json:
-        pairs = zip(queries, answers, strict=True)
-        print_json([{"query": query["word"], "matches": matches} for query, matches in pairs])
+        rows = zip(queries, notes, answers, strict=True)
+        print_json(
+            [{"query": query["word"], **note, "matches": found} for query, note, found in rows]
+        )
         return
-    for query, matches in zip(queries, answers, strict=True):
+    for query, note, matches in zip(queries, notes, answers, strict=True):
         name = [f"({query['name']})"] if query.get("name") else []
         terms = [f"+ {word}" for word in plus] + [f"- {word}" for word in minus]
-        print(printable(" ".join([query["word"], *name, *terms])))
+        marks = ["[inferred]"] if query.get(INFERRED) else []
+        _print_heading(" ".join([query["word"], *name, *marks, *terms]), note)
         print_matches(matches)
 
 
@@ -78,8 +97,30 @@ def analogy_command(
     """
     loaded = load(model).with_matrix(matrix)
     matches = described(loaded, loaded.analogy(a, b, c, k, method))
+    note = _composed(loaded, [a, b, c])
     if json:
-        print_json({"query": [loaded.describe(w)["word"] for w in (a, b, c)], "matches": matches})
+        query = [loaded.describe(word)["word"] for word in (a, b, c)]
+        print_json({"query": query, **note, "matches": matches})
         return
-    print(printable(f"{a} is to {b} as {c} is to"))
+    _print_heading(f"{a} is to {b} as {c} is to", note)
     print_matches(matches)
+
+
+def _ids(model: Model, path: str | None, flag: str) -> list[str] | None:
+    if path is None:
+        return None
+    ids = read_ids(path)
+    warn_if_all_unknown(model, ids, flag)
+    return ids
+
+
+def _composed(model: Model, words: list[str]) -> dict[str, list[str]]:
+    """For a model with subwords, an entry that lists the words whose vectors come from them."""
+    if model.subwords is None:
+        return {}
+    return {"composed": [word for word in words if word not in model]}
+
+
+def _print_heading(query: str, note: dict[str, list[str]]) -> None:
+    composed = ", ".join(note.get("composed", ()))
+    print(printable(f"{query}  [composed of subwords: {composed}]" if composed else query))

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from w2v_spark.model import Match, Model
+from w2v_spark.model.contents import INFERRED
 
 AsJson = Annotated[bool, Parameter(help="Print JSON.", negative=(), show_default=False)]
 Repeated = Annotated[tuple[str, ...], Parameter(negative_iterable=(), show_default=False)]
@@ -37,8 +38,13 @@ def described(model: Model, matches: list[Match]) -> list[dict[str, Any]]:
 
 
 def print_matches(matches: list[dict[str, Any]]) -> None:
+    unshown = ("score", "count", "composed", INFERRED)
     rows = [
-        [f"{match['score']:.3f}", *(match[key] for key in match if key not in ("score", "count"))]
+        [
+            f"{match['score']:.3f}",
+            *(value for key, value in match.items() if key not in unshown),
+            "[inferred]" if match.get(INFERRED) else "",
+        ]
         for match in matches
     ]
     print_columns(rows, indent="  ")

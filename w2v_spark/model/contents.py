@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from w2v_spark.core.arrays import Floats, Ints
@@ -113,6 +114,14 @@ class Contents:
             return 0
         marks = self.items[INFERRED]
         return int(to_numpy(marks.drop_null()).sum()) if marks.type == pa.bool_() else 0
+
+    @property
+    def assumed_counts(self) -> Ints:
+        """The counts for ranking: at least 1, and for an inferred item the trained ones' median."""
+        counts = self.counts.clip(1)
+        if self.inferred:
+            counts[-self.inferred :] = np.median(counts[: -self.inferred])
+        return counts
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

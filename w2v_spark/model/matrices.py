@@ -83,6 +83,11 @@ def between(matrix: Rows, start: int, stop: int) -> Rows:
     return matrix[start:stop] if isinstance(matrix, np.ndarray) else _Between(matrix, start, stop)
 
 
+def appended(matrix: Rows, more: Floats) -> Rows:
+    """The matrix with more rows at its end, and nothing read."""
+    return np.vstack([matrix, more]) if isinstance(matrix, np.ndarray) else _Appended(matrix, more)
+
+
 def rotate(matrix: Rows, rotation: Floats) -> Rows:
     """`matrix @ rotation`: an array in place, and a stored matrix as it is read."""
     if not isinstance(matrix, np.ndarray):
@@ -110,6 +115,20 @@ class _Between:
 
     def rows(self, start: int, stop: int) -> Floats:
         return self.matrix.rows(self.start + start, self.start + stop)
+
+
+@dataclass(frozen=True, eq=False)
+class _Appended:
+    matrix: StoredMatrix
+    more: Floats
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[0] + len(self.more), self.matrix.shape[1]
+
+    def rows(self, start: int, stop: int) -> Floats:
+        first, last = (max(0, row - self.matrix.shape[0]) for row in (start, stop))
+        return np.vstack([read_rows(self.matrix, start, stop), self.more[first:last]])
 
 
 @dataclass(frozen=True, eq=False)

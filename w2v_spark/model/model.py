@@ -14,6 +14,8 @@ from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import Terms, Word, check_choice, checked_k, weighted_terms
 from w2v_spark.model.contents import Contents, Tree
 from w2v_spark.model.embedding import Embedded, Pooling, embed_column, text_column
+from w2v_spark.model.fits.items import new_item_fields
+from w2v_spark.model.fits.words import subword_fields
 from w2v_spark.model.folder.publishing import publish
 from w2v_spark.model.keyed_vectors import from_keyed_vectors, to_keyed_vectors
 from w2v_spark.model.matrices import read_rows
@@ -210,6 +212,21 @@ class Model(Contents):
         if matrix == "sum":
             outputs = outputs + (self.vectors if self.plain_vectors is None else self.plain_vectors)
         return queried.with_changes(vectors=outputs, subwords=None)
+
+    def with_subwords(self) -> "Model":
+        """A model with improved vectors, which also answers for words that it never saw."""
+        return self.with_changes(**subword_fields(self))
+
+    def with_new_items(self, items: Any = None) -> "Model":
+        """A model in which each described item that never trained has vectors, marked `inferred`.
+
+        `items` adds to the model's descriptions: a pandas or Arrow table, or a list of
+        dictionaries, with the id as `word`, and a `name`, a `category` or both.
+        """
+        if self.subwords is not None:
+            raise UserError("A model has either subwords or new items. Call as_trained() first.")
+        trained = self.as_trained()
+        return trained.with_changes(**new_item_fields(trained, items))
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Publish the model in a folder, given as a path or a URI."""

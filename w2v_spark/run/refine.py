@@ -1,12 +1,47 @@
-"""What is fitted to a model after its rounds."""
+"""What is fitted to a model after its rounds: subwords, and vectors for new items."""
 
+import logging
 from typing import TYPE_CHECKING
 
+from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
+log = logging.getLogger(__name__)
 
-def refine(model: Model, settings: "Settings", base: Model | None) -> Model:
+
+def settle_fits(settings: "Settings", earlier: Model | None) -> "Settings":
+    """The settings with the fits that an update inherits. One that cannot work is refused now."""
+    inherited = {}
+    if earlier is not None and settings.subwords is None and earlier.subwords is not None:
+        inherited["subwords"] = not settings.is_baskets
+    if earlier is not None and settings.new_items is None and "new_items" in earlier.manifest:
+        inherited["new_items"] = settings.is_baskets
+    settings = settings.model_copy(update=inherited)
+    if settings.subwords and settings.is_baskets:
+        raise UserError("--subwords is for text. For items with no history, use --new-items.")
+    if settings.new_items:
+        if not settings.is_baskets:
+            raise UserError("--new-items is for baskets. For unseen words, use --subwords.")
+        if settings.objective == "hierarchical":
+            raise UserError("--new-items needs output vectors. Use --objective negative.")
+        sources = settings.item_table, settings.name_column, settings.category_column
+        if not any(sources) and (earlier is None or earlier.items is None):
+            raise UserError("--new-items needs --item-table, --name-column or --category-column.")
+    return settings
+
+
+def refine(model: Model, settings: "Settings", base: Model | None = None) -> Model:
+    """The model with the fits asked for. Data that allows none costs a warning, not the run."""
+    try:
+        if settings.subwords:
+            log.info("Fitting subwords")
+            model = model.with_subwords()
+        if settings.new_items:
+            model = model.with_new_items()
+            log.info("%s new items have vectors from their descriptions", f"{model.inferred:,}")
+    except UserError as error:
+        log.warning("The model stays as it was trained. %s", error)
     return model

@@ -1,7 +1,18 @@
 """Vectors for the words and items that training never saw."""
 
+from pydantic import Field
+
 from w2v_spark.settings.base import Options
 
 
 class UnseenSettings(Options):
-    pass
+    subwords: bool | None = Field(
+        default=None,
+        description="Fit character n-grams, which improve the vectors and give one to an unseen "
+        "word. Unset: only if the model of --init-from has them.",
+    )
+    new_items: bool | None = Field(
+        default=None,
+        description="Give each described item with too little history a vector from its name and "
+        "category. Unset: only if the model of --init-from did.",
+    )

@@ -1,0 +1,76 @@
+"""Fitting subwords to a trained model, and improving its own words with them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.text.buffers import to_arrow, to_numpy
+from w2v_spark.errors import UserError
+from w2v_spark.model.contents import Contents
+from w2v_spark.model.fits.ridge import design, renumbered, ridge, shared_features, trust_in
+from w2v_spark.model.matrices import Rows, read_rows, take_rows, whole
+from w2v_spark.model.search import unit_rows
+from w2v_spark.model.subwords import Subwords, listed_ngrams
+
+_SHORTEST, _LONGEST = 3, 6
+_PENALTY = 1.0
+# These bound a fit's time and memory, whatever the vocabulary.
+_MOST_WORDS, _MOST_BYTES, _MOST_NGRAMS = 200_000, 2_000_000, 500_000
+
+
+def subword_fields(model: Contents) -> dict[str, Any]:
+    """The fields that change when the model gets subwords, or gets them afresh."""
+    if model.inferred or model.manifest.get("corpus", {}).get("baskets"):
+        raise UserError("Subwords are for text. For items with no history, use with_new_items().")
+    plain = model.input_rows if model.plain_rows is None else model.plain_rows
+    sample = _sample(model)
+    block = listed_ngrams(model.word_array.take(to_arrow(sample)), _SHORTEST, _LONGEST)
+    kept, weights = shared_features(block.sentences, len(block.words), _MOST_NGRAMS)
+    if not len(kept):
+        raise UserError(
+            f"No two words of this model share {_SHORTEST} characters in a row, so subwords have "
+            "nothing to go by. Train on more text, or leave --subwords out."
+        )
+    features = design(renumbered(block.sentences, len(block.words), kept), weights)
+    targets = unit_rows(take_rows(plain, sample))
+    centre = targets.mean(axis=0, dtype=np.float64).astype(np.float32)
+    targets -= centre
+    subwords = Subwords(
+        vectors=ridge(features, targets, trust_in(model.counts[sample]), _PENALTY),
+        shortest=_SHORTEST,
+        longest=_LONGEST,
+        ngrams=block.words.take(to_arrow(kept)),
+        weights=weights,
+    )
+    improved = _Improved(plain, centre, model.word_array, subwords)
+    vectors = whole(improved) if isinstance(plain, np.ndarray) else improved
+    return {"vectors": vectors, "plain_vectors": plain, "subwords": subwords}
+
+
+def _sample(model: Contents) -> Ints:
+    """The rows of the most frequent words."""
+    frequent = np.argsort(-model.counts, kind="stable")[:_MOST_WORDS]
+    sizes = to_numpy(pc.binary_length(model.word_array.take(to_arrow(frequent))))
+    return np.sort(frequent[np.cumsum(sizes) <= _MOST_BYTES])
+
+
+@dataclass(frozen=True, eq=False)
+class _Improved:
+    """Each word's centred unit vector, plus what its spelling predicts."""
+
+    plain: Rows
+    centre: Floats
+    words: pa.Array
+    subwords: Subwords
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.plain.shape[0], self.plain.shape[1]
+
+    def rows(self, start: int, stop: int) -> Floats:
+        fitted, _ = self.subwords.compose(self.words[start:stop])
+        return unit_rows(read_rows(self.plain, start, stop)) - self.centre + fitted
