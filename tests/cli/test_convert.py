@@ -145,6 +145,7 @@ def test_odd_but_readable_text_loses_no_word(tmp_path, run_cli):
         (b"2 2\na 1 2\nb 3\n", "line 3 "),
         (b"a 1 2\nb 3 4 5\n", "line 2 "),
         (b"a 1,5 2\n", "line 1 "),
+        (b"0.5\t1\t2\n-0.25\t3\t4\n", "numbers but no words"),
         ("1 2\nHà Nội 1,5 2,5\n".encode(), "line 2 .*decimal points"),
         (b"2 2\na 1 2 3\nb 4 5 6\n", "more than the header's 2 numbers"),
         (b"a 1 2\nb nan 4\n", "word 2, 'b', has NaN"),

@@ -34,6 +34,13 @@ def test_a_list_of_stop_words_is_recorded_in_one_order_and_is_no_file():
     assert (settings.recorded()["stop_words"], settings.word_list_files) == (["a", "the"], [])
 
 
+@pytest.mark.parametrize("setting", ["stop_words", "user_dictionary"])
+def test_an_empty_file_gets_a_warning(tmp_path, caplog, setting):
+    (tmp_path / "list").write_text("\n")
+    tokens("", tokenizer="chinese", **{setting: tmp_path / "list"})
+    assert f"--{setting.replace('_', '-')} has no words" in caplog.text
+
+
 def test_stop_words_on_one_line_get_a_warning_whose_remedy_works(tmp_path, caplog):
     (path := tmp_path / "stop.txt").write_text("a, the, of")
     assert tokens("the cat", stop_words=path) == "the cat"

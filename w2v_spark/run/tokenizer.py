@@ -36,6 +36,7 @@ def choose_tokenizer(
     """The earlier model's tokenizer if there is one, else the one that the settings describe."""
     asked = _described(settings, for_arrays)
     if earlier is None:
+        _warn_of_empty_lists(settings, asked)
         _warn_of_useless_entries(asked)
         return asked.with_stop_phrases()
     for setting, field in (_FOR_TOKENS if for_arrays else _FOR_TOKENS | _FOR_TEXT).items():
@@ -105,6 +106,13 @@ def _dictionary_word(line: str) -> str:
             break
         fields.pop()
     return " ".join(fields)
+
+
+def _warn_of_empty_lists(settings: "TextSettings", tokenizer: Tokenizer) -> None:
+    if settings.stop_words and not tokenizer.stop_words:
+        log.warning("--stop-words has no words, so none is dropped.")
+    if settings.user_dictionary and not tokenizer.user_words:
+        log.warning("--user-dictionary has no words, so it changes nothing.")
 
 
 def _warn_of_useless_entries(tokenizer: Tokenizer) -> None:

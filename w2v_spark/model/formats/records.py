@@ -81,7 +81,7 @@ def _final_numbers(line: bytes) -> int:
 def _text_records(
     lines: Iterator[tuple[int, bytes]], size: int | None, dim: int | None, limit: int | None
 ) -> Records:
-    found = 0
+    found = fractions = 0
     wordless: list[int] = []
     numbered: list[str] = []
     for number, line in lines:
@@ -101,9 +101,10 @@ def _text_records(
                 raise ValueError(f"it has {len(fields)} fields")
             vector = np.array(values, np.float32)
         except ValueError as error:
+            numbers = f"{dim} numbers" if found or size else "its numbers"
             raise Malformed(
-                f"line {number:,} is not a word and {dim} numbers ({error!s:.80}). Mend or delete "
-                "the line: it needs spaces or tabs between its fields, and decimal points"
+                f"line {number:,} is not a word and {numbers} ({error!s:.80}). Mend or delete the "
+                "line: it needs spaces or tabs between its fields, decimal points and no quotes"
             ) from None
         if ends_in_number:
             numbered.append(word.decode(errors="replace"))
@@ -114,6 +115,7 @@ def _text_records(
                     "the number of words"
                 )
         found += 1
+        fractions += b"." in word and bool(_NUMBER.fullmatch(word))
         yield word, vector
         if found == limit:
             break
@@ -123,6 +125,8 @@ def _text_records(
                 f"its header promises {size:,} words, and it ends after "
                 f"{found + len(wordless):,}. Copy it again, or mend the header"
             )
+    if size is None and 0 < found == fractions:
+        raise Malformed("its lines have numbers but no words. Put each word before its numbers")
     if numbered and len(numbered) == found:
         raise Malformed(
             f"every line has more than the header's {dim} numbers. Mend the header; or, if "

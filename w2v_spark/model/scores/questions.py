@@ -10,7 +10,7 @@ from w2v_spark.storage import redact
 from w2v_spark.storage.texts import read_lines
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_HEADER_CELL = re.compile(r"(?!(nan|n/?a|null|inf|infinity)$)[^\W\d].*", re.IGNORECASE)
+_HEADER_CELL = re.compile(r"(?!(nan|n/?a|null|inf|infinity)$|.*\d[.,]\d)[^\W\d].*", re.IGNORECASE)
 _EXPECTED = "Each line needs two words and then a score, or the four words of an analogy."
 # A title and a header may stand above the first pair.
 _HEADING_LINES = 5
@@ -38,10 +38,7 @@ def read_questions(path: str | os.PathLike[str]) -> Analogies | Pairs:
         for number, line in enumerate(read_lines(os.fspath(path), "evaluation file"), 1)
         if line.strip(' \t,;"') and not line.lstrip(' "').startswith("#")
     ]
-    try:
-        rows = _split(lines)
-    except csv.Error as error:
-        raise UserError(f"{shown} is not an evaluation file: {error}. {_EXPECTED}") from None
+    rows = _split(lines, shown)
     if not rows:
         raise UserError(f"{shown} has no questions. {_EXPECTED}")
     scored = [place for place, (_, cells) in enumerate(rows) if _score_column(cells)]
@@ -50,15 +47,12 @@ def read_questions(path: str | os.PathLike[str]) -> Analogies | Pairs:
     return _pairs(rows, scored[0], shown)
 
 
-def _split(lines: list[tuple[int, str]]) -> _Rows:
+def _split(lines: list[tuple[int, str]], shown: str) -> _Rows:
     """Cells by the first separator that most lines have twice, else by white space."""
     body = [line for _, line in lines if not line.startswith(":")]
     for mark in "\t;,|":
         if 2 * sum(line.strip(" \t").count(mark) >= 2 for line in body) > len(body):
-            rows = [
-                (number, next(csv.reader([line], delimiter=mark, skipinitialspace=True)))
-                for number, line in lines
-            ]
+            rows = [(at, _cells(line, mark, f"{shown}, line {at},")) for at, line in lines]
             break
     else:
         rows = [(number, line.split()) for number, line in lines]
@@ -66,6 +60,17 @@ def _split(lines: list[tuple[int, str]]) -> _Rows:
     while rows and not any(cells[0] for _, cells in rows if cells):
         rows = [(number, cells[1:]) for number, cells in rows if cells[1:]]
     return [(number, cells) for number, cells in rows if any(cells)]
+
+
+def _cells(line: str, mark: str, place: str) -> list[str]:
+    try:
+        # The mark that is added ends the last cell, unless a quote is still open.
+        *cells, last = next(csv.reader([line + mark], delimiter=mark, skipinitialspace=True))
+    except csv.Error as error:
+        raise UserError(f"{place} is no question: {error}. {_EXPECTED}") from None
+    if last:
+        raise UserError(f"{place} has a quote that it does not close. Close it, or delete it.")
+    return cells
 
 
 def _score_column(cells: list[str]) -> int | None:
