@@ -97,6 +97,16 @@ class Browser:
     def press(self, key):
         self.send("Input.dispatchKeyEvent", type="keyDown", key=key)
 
+    def tap(self, box):
+        middle = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        self.send("Input.dispatchTouchEvent", type="touchStart", touchPoints=[middle])
+        self.send("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
+    def drag(self, box, right):
+        for kind, shift in (("mousePressed", 0), ("mouseMoved", right), ("mouseReleased", right)):
+            place = {"x": box["x"] + box["width"] / 2 + shift, "y": box["y"] + box["height"] / 2}
+            self.send("Input.dispatchMouseEvent", type=kind, button="left", buttons=1, **place)
+
     def click(self, box, across=0.5):
         place = {"x": box["x"] + across * box["width"], "y": box["y"] + box["height"] / 2}
         for kind in ("mousePressed", "mouseReleased"):

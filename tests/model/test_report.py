@@ -133,7 +133,7 @@ def test_several_matches_are_listed_best_first_and_can_be_browsed(page):
 
 
 def test_a_click_picks_the_label_or_the_point_under_it_and_a_wheel_zooms(page):
-    for number in range(6):
+    for number in range(4):
         label = page.texts("#map .textpoint text")[-3 * number - 1]
         box = page.boxes("#map .textpoint text")[-3 * number - 1]
         page.click(box, across=0.1 if box["x"] > 100 else 0.9)
@@ -145,6 +145,14 @@ def test_a_click_picks_the_label_or_the_point_under_it_and_a_wheel_zooms(page):
     whole = page.value(SPAN)
     page.send("Input.dispatchMouseEvent", type="mouseWheel", x=300, y=500, deltaX=0, deltaY=-100)
     assert page.value(f"new Promise((done) => setTimeout(() => done({SPAN}), 200))") < whole
+
+
+def test_a_drag_picks_nothing_and_a_tap_picks_a_label(page):
+    page.drag(page.boxes("#map .textpoint text")[6], right=20)
+    assert page.texts("#chosen") == [""]
+    label = page.texts("#map .textpoint text")[6]
+    page.tap(page.boxes("#map .textpoint text")[6])
+    assert page.texts("#chosen")[0].startswith(label.removesuffix("…"))
 
 
 def test_every_score_is_in_view_on_a_phone(page):

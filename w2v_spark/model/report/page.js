@@ -10,6 +10,7 @@ const LABEL_LETTERS = 28;
 const MOST_MARKED = 100;
 // How far from a point, in pixels, a click still picks it.
 const REACH = 14;
+const LEAST_DRAG = 8;
 
 // Plotly reads its strings as HTML.
 const asText = (text) => text.replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`);
@@ -197,11 +198,12 @@ Plotly.newPlot(map, [
     Plotly.Fx.unhover(map);
     return false;
   });
-  // Plotly sends this after a press or a tap that moved nothing, and never after a drag.
-  map.addEventListener("click", (event) => {
-    const point = event.target.closest(".modebar") ? undefined : labelAt(event) ?? pointAt(event);
+  // Not "click", which also ends a drag, and which Plotly keeps from a tap.
+  map.addEventListener("pointerdown", (down) => addEventListener("pointerup", (up) => {
+    const moved = Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) >= LEAST_DRAG;
+    const point = !moved && !down.target.closest(".modebar") && (labelAt(up) ?? pointAt(up));
     if (point) choose(point, false);
-  });
+  }, { once: true }));
   byId("search").addEventListener("input", search);
   byId("search").addEventListener("keydown", browse);
   byId("reset").addEventListener("click", () => { byId("search").value = ""; search(); });
