@@ -211,6 +211,15 @@ def test_capitals_that_embed_would_lose_get_a_warning_whose_remedy_works(tmp_pat
     assert load(tmp_path / "m").embed("Paris!").tolist() == [1, 2]
 
 
+def test_an_import_with_subwords_answers_for_unseen_words(tmp_path, run_cli):
+    endings = ("", "s", "ed", "er", "ers")
+    rows = [f"walk{end} 1 0\njump{end} 0 1\n" for end in endings]
+    (tmp_path / "v").write_text("".join(rows))
+    assert run_cli("import", tmp_path / "v", "--output", tmp_path / "m", "--subwords")[0] == 0
+    nearest = load(tmp_path / "m").most_similar("walking", k=5)
+    assert {match.word for match in nearest} == {f"walk{end}" for end in endings}
+
+
 def test_a_projector_export_that_fails_leaves_all_three_old_files(tmp_path, monkeypatch):
     export(shop_model(), "projector", str(tmp_path))
     before = contents(tmp_path)

@@ -69,6 +69,7 @@ def import_command(
     tokenizer: Literal["whitespace", "unicode", "chinese"] = "whitespace",
     lowercase: bool | None = None,
     limit: int | None = None,
+    subwords: bool = False,
     overwrite: Overwrite = False,
     json: AsJson = False,
 ) -> None:
@@ -82,9 +83,12 @@ def import_command(
         tokenizer: How `embed` will split text.
         lowercase: Make that text lower case. Unset: only under unicode and chinese.
         limit: Take only this many of the first words.
+        subwords: Fit vectors for unseen words from their letters. A fastText .bin has its own.
     """
     check_output(output, overwrite, [file])
     model = read_vectors(file, format, Tokenizer(tokenizer, lowercase), limit)
+    if subwords and model.subwords is None:
+        model = model.with_subwords()
     publish(model, output, overwrite)
     log.info("Imported %s words of %d numbers to %s", f"{len(model):,}", model.dim, redact(output))
     if json:

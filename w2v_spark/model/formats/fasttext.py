@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats
-from w2v_spark.core.text.hashing import hashed_ngrams
+from w2v_spark.core.arrays import Floats, offsets_of
+from w2v_spark.core.text.buffers import from_bytes
 from w2v_spark.model.formats.records import MAX_DIM, MAX_WORD_BYTES, Malformed, Records
-from w2v_spark.model.pooling import mean_vectors
+from w2v_spark.model.subwords import Subwords
 
 _MAGIC = struct.pack("<i", 793712314)
 _VERSIONS = (11, 12)
 _SUPERVISED = 3
 _END_OF_LINE = b"</s>"
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _BLOCK_WORDS = 1 << 14
 _BLOCK_BYTES = 1 << 24
 _DAMAGED = "it is cut short or damaged, in fastText's {}. Copy it again"
@@ -23,7 +24,7 @@ _DAMAGED = "it is cut short or damaged, in fastText's {}. Copy it again"
 class FastText(NamedTuple):
     records: Records
     counts: dict[bytes, int]
-    ngrams: object
+    subwords: Subwords | None
 
 
 def is_fasttext(file: io.BufferedReader) -> bool:
@@ -57,21 +58,27 @@ def read_fasttext(file: io.BufferedReader, limit: int | None) -> FastText:
     rows = _read_rows(file, buckets, dim)
     if not buckets or longest < max(shortest, 1):
         return FastText(zip(counts, own, strict=True), counts, None)
+    subwords = Subwords(vectors=rows, shortest=max(shortest, 1), longest=longest)
+    return FastText(_with_ngrams(list(counts), own, subwords), counts, subwords)
 
-    def records() -> Records:
-        spellings = list(counts)
-        for start in range(0, kept, _BLOCK_WORDS):
-            block = spellings[start : start + _BLOCK_WORDS]
-            ngrams = hashed_ngrams(block, shortest, longest, buckets)
-            ngrams = ngrams.keep_tokens(
-                np.repeat([w != _END_OF_LINE for w in block], ngrams.lengths)
-            )
-            # A word's own row counts as one more of its n-grams.
-            sizes = ngrams.lengths[:, None].astype(np.float32)
-            sums = own[start : start + len(block)] + sizes * mean_vectors(ngrams, rows)
-            yield from zip(block, sums / (sizes + 1), strict=True)
 
-    return FastText(records(), counts, (rows, shortest, longest))
+def _with_ngrams(words: list[bytes], own: Floats, subwords: Subwords) -> Records:
+    """A known word's vector is the mean of its own row and its n-grams' rows."""
+    for start in range(0, len(words), _BLOCK_WORDS):
+        block = words[start : start + _BLOCK_WORDS]
+        means, _ = subwords.compose(from_bytes(b"".join(block), offsets_of(list(map(len, block)))))
+        sizes = np.array([[_count_ngrams(word, subwords)] for word in block], np.float32)
+        sums = own[start : start + len(block)] + sizes * means
+        yield from zip(block, sums / (sizes + 1), strict=True)
+
+
+def _count_ngrams(word: bytes, subwords: Subwords) -> int:
+    if word == _END_OF_LINE:
+        return 0
+    characters = len(word.translate(None, _CONTINUATION_BYTES)) + len("<>")
+    lengths = range(subwords.shortest, min(subwords.longest, characters) + 1)
+    # A bracket alone is no n-gram.
+    return sum(characters - length + 1 for length in lengths) - 2 * (1 in lengths)
 
 
 def _unpack(file: io.BufferedReader, layout: str, part: str) -> tuple[int, ...]:

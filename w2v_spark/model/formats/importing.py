@@ -64,7 +64,7 @@ def _read(
             if format == "fasttext" or (format is None and is_fasttext(file)):
                 stored = read_fasttext(file, limit)
                 parts = _collect(stored.records, stored.counts)
-                return "fasttext", parts
+                return "fasttext", parts | {"subwords": stored.subwords}
             found_format, records = read_records(file, format, limit)
             return found_format, _collect(records)
         except OSError as error:

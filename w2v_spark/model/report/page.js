@@ -86,7 +86,8 @@ function drawLabels() {
   const placed = [];
   for (const point of new Set([...marked, ...points])) {
     const { x, y } = placeOf(point);
-    if (x < 0 || x > map.clientWidth || y < 0 || y > map.clientHeight) continue;
+    const margin = marked.includes(point) ? 0 : point.width / 2;
+    if (x < margin || x > map.clientWidth - margin || y < 0 || y > map.clientHeight) continue;
     const covers = (other) =>
       Math.abs(other.y - y) < 19 && Math.abs(other.x - x) < (other.point.width + point.width) / 2 + 12;
     if (!placed.some(covers)) placed.push({ point, x, y });

@@ -1,9 +1,10 @@
 """The report's scores: what each means, its value and how sure it is."""
 
-import math
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
+
+from w2v_spark.model.scores.uncertainty import correlation_error, share_error
 
 _Result = dict[str, Any]
 
@@ -62,20 +63,22 @@ def score_tables(stored: dict[str, Any], fresh: Sequence[_Result] = ()) -> list[
 def _question_row(name: str, kind: str, result: _Result) -> Row:
     score, answered = result["score"], result["answered"]
     details = f"answered {answered:,} of {result['total']:,} ({result['coverage']:.0%})"
+    if composed := result.get("composed"):
+        details += f", {composed:,} by subwords"
     sections = (part for part in result.get("sections", ()) if part["section"])
     parts = [_question_row(part["section"], kind, part) for part in sections]
     if not answered:
         return Row(name, 0, "–", "", details, parts)
     if kind == "analogy":
-        error = f"± {100 * _share_error(score, answered):.1f}"
+        error = f"± {100 * share_error(score, answered):.1f}"
         return Row(name, score, f"{score:.1%}", error, details, parts)
-    error = f"± {_correlation_error(score, answered):.3f}" if answered > 3 else ""
+    error = f"± {correlation_error(score, answered):.3f}" if answered > 3 else ""
     return Row(name, score, f"{score:.3f}", error, details, parts)
 
 
 def _basket_row(result: _Result) -> Row:
     rate, queries = result["hit_rate"], result["queries"]
-    error = result.get("standard_error") or _share_error(rate, queries)
+    error = result.get("standard_error") or share_error(rate, queries)
     details = [
         f"at {result['k']}",
         f"NDCG {result['ndcg']:.3f}",
@@ -91,12 +94,3 @@ def _history_row(result: _Result) -> Row:
     precision, error = result["precision"], f"± {result['standard_error']:.3f}"
     details = f"at {result['k']} · {result['customers']:,} customers"
     return Row(result["method"], precision, f"{precision:.3f}", error, details)
-
-
-def _share_error(share: float, size: int) -> float:
-    return math.sqrt(share * (1 - share) / size)
-
-
-def _correlation_error(spearman: float, size: int) -> float:
-    """Fisher's approximation, widened for ranks."""
-    return (1 - spearman**2) * math.sqrt((1 + spearman**2 / 2) / (size - 3))
