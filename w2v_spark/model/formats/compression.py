@@ -23,10 +23,10 @@ def unpacked(raw: pa.NativeFile, name: str) -> io.BufferedReader:
 
 def packed(raw: pa.NativeFile, name: str) -> AbstractContextManager[Any]:
     codec = codec_of(name)
+    stream: AbstractContextManager[Any] = nullcontext(raw)
     if codec == "gzip":
         # Arrow's stream has no choice of level, and digits gain little from a high one.
-        return gzip.open(raw, "wb", 1)
-    stream: AbstractContextManager[Any] = (
-        pa.output_stream(raw, codec) if codec else nullcontext(raw)
-    )
+        stream = gzip.open(raw, "wb", 1)  # noqa: SIM115
+    elif codec:
+        stream = pa.output_stream(raw, codec)
     return stream
