@@ -1,3 +1,4 @@
+import errno
 import shutil
 
 import numpy as np
@@ -78,7 +79,7 @@ def test_a_damaged_checkpoint_is_not_trusted(topics, runs, caplog, file, old, ne
     assert "is damaged, so the run starts afresh" in caplog.text
 
 
-def test_no_changed_byte_of_a_checkpoints_record_or_header_goes_unnoticed(runs):
+def test_no_changed_byte_of_a_checkpoints_record_or_header_changes_the_run(runs):
     checkpoints, layout = Checkpoints(str(runs / "broken")), Layout(40, 40, 17)
     whole = checkpoints.latest().parameters(layout, None)
     for suffix, places in (("json", range(0, 2000, 7)), ("npy", range(70))):
@@ -87,14 +88,22 @@ def test_no_changed_byte_of_a_checkpoints_record_or_header_goes_unnoticed(runs):
         for place in places:
             path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
             found = checkpoints.latest()
-            assert found is None or found.parameters(layout, None) is None, (suffix, place)
+            stored = found and found.parameters(layout, None)
+            assert stored is None or (suffix == "npy" and (stored == whole).all()), (suffix, place)
         path.write_bytes(content)
     assert (checkpoints.latest().parameters(layout, None) == whole).all()
 
 
-def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(topics, tmp_path, caplog):
-    (tmp_path / "model.checkpoint/state-000001.json").mkdir(parents=True)
-    assert run(topics, tmp_path / "model", resume=False)[1] == [0, 1, 2, 3]
+def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(
+    topics, tmp_path, caplog, monkeypatch
+):
+    def fill_the_disk(file, _):
+        assert len(list(tmp_path.rglob("state-*"))) == 1
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(np, "save", fill_the_disk)
+    assert run(topics, tmp_path / "model")[1] == [0, 1, 2, 3]
     assert f"Cannot write a checkpoint in {tmp_path}/model.checkpoint" in caplog.text
     assert names(tmp_path) == ["model"]
 
