@@ -18,6 +18,7 @@ from pyspark.sql import SparkSession
 
 from w2v_spark import machine
 from w2v_spark.errors import GateError, UserError
+from w2v_spark.spark.class_cache import class_cache_option
 from w2v_spark.spark.cluster import local_cores
 from w2v_spark.spark.errors import SPARK_ERRORS, reason_of
 
@@ -98,11 +99,13 @@ def _not_started(master: str, failure: Exception) -> Exception:
 @contextmanager
 def _own_java(master: str) -> Iterator[None]:
     """Spark's own output goes to a file, which is kept only after an unexpected failure."""
-    _check_java()
+    java = _find_java()
     with tempfile.NamedTemporaryFile(prefix="w2v-spark-", suffix=".log", delete=False) as file:
         spark_log = Path(file.name)
         try:
-            conf = SparkConf(loadDefaults=False).setAll(list(_launch_properties(master).items()))
+            conf = SparkConf(loadDefaults=False).setAll(
+                list(_launch_properties(master, java).items())
+            )
             gateway = launch_gateway(conf, {"stdout": file, "stderr": file})
         except PySparkException:
             said = " ".join(spark_log.read_text(errors="replace").strip().splitlines()[:2])
@@ -122,25 +125,34 @@ def _own_java(master: str) -> Iterator[None]:
     spark_log.unlink()
 
 
-def _check_java() -> None:
+def _find_java() -> Path:
     home = os.environ.get("JAVA_HOME")
-    if not shutil.which("java", path=str(Path(home, "bin")) if home else None):
+    java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
+    if not java:
         place = f"in JAVA_HOME ({home})" if home else "on the PATH"
         raise UserError(
             f"Spark needs Java, and there is none {place}. {_INSTALL_JAVA}, or correct JAVA_HOME."
         )
+    return Path(java)
 
 
-def _launch_properties(master: str) -> dict[str, str]:
+def _launch_properties(master: str, java: Path) -> dict[str, str]:
     if not master.startswith("local"):
         return {"spark.master": master}
     # The heap only passes data on, and spills it. Python needs the memory for the parameters.
     heap = min(max(3, machine.cores()) * GIB, max(machine.memory() // 4, GIB))
+    options = [
+        # The optimizing compiler would take more of the cores than it gives back.
+        "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
+        # Nearly all its objects are batches on their way, which would otherwise fill the heap.
+        f"-XX:MaxNewSize={48 * machine.cores()}m",
+        class_cache_option(java),
+    ]
     return {
         "spark.master": master,
         "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", f"{heap >> 20}m"),
-        # The optimizing compiler would take more of the cores than it gives back.
-        "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
+        "spark.driver.defaultJavaOptions": " ".join(options),
+        "spark.buffer.pageSize": "4m",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         # A row that fills the heap should fail its task, and not end the JVM without a word.

@@ -1,0 +1,32 @@
+"""Java's archive of the classes that Spark loads, which nearly halves the time of its start."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import pyspark
+
+
+def class_cache_option(java: Path) -> str:
+    """The JVM's option to use the archive, or to write it as it exits; or none.
+
+    Writing slows that one run, so it is left to the second: a throwaway container never pays.
+    """
+    java = java.resolve()
+    # The archive extends Java's own, which some builds lack.
+    if not (java.parents[1] / "lib/server/classes.jsa").exists():
+        return ""
+    spark = os.environ.get("SPARK_HOME") or Path(pyspark.__file__).parent
+    with suppress(OSError, RuntimeError):
+        built = [(path, path.stat().st_mtime_ns) for path in (java, Path(spark, "jars"))]
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "w2v-spark")
+        archive = folder / f"spark-{hashlib.sha256(repr(built).encode()).hexdigest()[:16]}.jsa"
+        if archive.exists():
+            return f'"-XX:SharedArchiveFile={archive}"'
+        folder.mkdir(parents=True, exist_ok=True)
+        with archive.with_suffix(".runs").open("ab") as runs:
+            runs.write(b".")
+            if runs.tell() == 2:
+                return f'"-XX:ArchiveClassesAtExit={archive}"'
+    return ""
