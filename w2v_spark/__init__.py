@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["GateError", "Model", "Settings", "UserError", "load", "train"]
+__all__ = ["GateError", "Model", "Settings", "UserError", "evaluate", "load", "train"]
 
 if TYPE_CHECKING:
     from w2v_spark.errors import GateError, UserError
     from w2v_spark.model import Model, load
     from w2v_spark.pipeline import train
     from w2v_spark.settings import Settings
+    from w2v_spark.stages.baskets.evaluate import evaluate
 
 # Imported on first use: queries need no Spark, and executors need no pydantic.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "Model": "model",
     "Settings": "settings",
     "UserError": "errors",
+    "evaluate": "stages.baskets.evaluate",
     "load": "model",
     "train": "pipeline",
 }

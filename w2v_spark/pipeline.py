@@ -1,4 +1,4 @@
-"""A training run: read -> tokenize -> count -> encode -> rounds -> review -> publish."""
+"""A training run: read -> count -> plan -> encode -> rounds -> review -> publish."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -6,27 +6,22 @@ from contextlib import ExitStack
 from pyspark.sql import DataFrame
 
 from w2v_spark.core.round.state import State
-from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.errors import UserError
-from w2v_spark.model import Model, load
+from w2v_spark.model import Model
 from w2v_spark.run.origin import Origin
 from w2v_spark.run.progress import log_round
-from w2v_spark.run.recovery import Recovery
 from w2v_spark.run.refine import refine
-from w2v_spark.run.review import Review
 from w2v_spark.run.start import Start, carried_over
 from w2v_spark.settings import Settings
-from w2v_spark.spark.cluster import BOUNDED_BATCHES, is_local, preferring
-from w2v_spark.spark.errors import plain_user_errors
-from w2v_spark.spark.hadoop import hadoop_storage
-from w2v_spark.spark.probe import probe_workers
+from w2v_spark.spark.cluster import is_local
 from w2v_spark.spark.session import session_of
+from w2v_spark.stages.attempt import Attempt
 from w2v_spark.stages.corpus.prepare import prepare_corpus
 from w2v_spark.stages.source import open_source
 from w2v_spark.stages.train.assemble import assemble_model
 from w2v_spark.stages.train.encode import encode
-from w2v_spark.stages.train.places import Places
-from w2v_spark.stages.train.plan import Planner, check_kernel
+from w2v_spark.stages.train.plan import Planner
+from w2v_spark.stages.train.publish import publish_model
 from w2v_spark.stages.train.rounds import choose_site, train_rounds
 
 
@@ -50,48 +45,43 @@ def run(
     malformed_rows: int = 0,
 ) -> Model | None:
     """`watch` sees the state before the first round and after each. A dry run returns None."""
-    spark = session_of(frame)
     with ExitStack() as cleanup:
-        for block in plain_user_errors(), hadoop_storage(spark), preferring(spark, BOUNDED_BATCHES):
-            cleanup.enter_context(block)
-        base = load(settings.init_from) if settings.init_from else None
-        if base:
-            settings = settings.continuing(base.dim, base.manifest.get("settings", {}))
-        review = Review(settings, base)
-        recovery = Recovery(settings, base, dry_run)
-        workers = probe_workers(
-            spark, libraries_for(base.tokenizer.name if base else settings.tokenizer)
-        )
-        check_kernel(settings.kernel, workers)
-        places = Places(spark, settings, recovery.needed_folders, cleanup, dry_run)
-        cleanup.enter_context(recovery.forgetting_dead_ends())
+        attempt = Attempt.begin(session_of(frame), settings, dry_run, cleanup)
+        base, places, review = attempt.base, attempt.places, attempt.review
 
-        source = open_source(frame, settings, base)
+        source = open_source(frame, attempt.settings, base)
         cleanup.callback(source.release)
         settings = source.settings
         corpus = prepare_corpus(source.frame, settings, carried_over(base), places.passing)
         cleanup.callback(corpus.release)
         corpus.figures["malformed_rows"] = malformed_rows
+        identity = attempt.identity.with_words(corpus.vocabulary)
+        attempt.recovery.refuse_others(identity)
 
-        start = Start.of(corpus.vocabulary, base, settings)
-        planner = Planner.of(settings, start, workers, is_local(spark), 0)
-        plan = recovery.stored_plan(corpus.vocabulary) or planner.plan()
+        start = Start.of(corpus.vocabulary, base, settings, corpus.rare)
+        local = is_local(attempt.spark)
+        planner = Planner.of(settings, start, attempt.workers, local, attempt.loaded_bytes)
+        plan = attempt.recovery.stored_plan or planner.plan()
         site = choose_site(planner, plan, places)
         planner.announce(plan, site)
         review.check_vocabulary(len(start.vocabulary))
         if dry_run:
             return None
 
-        folder = places.passing if site.on_driver else places.work
-        cells = encode(corpus, start, planner.work.form, plan, settings, folder, cleanup)
+        work = None if site.on_driver else places.work
+        cells = encode(corpus, start, plan, settings, work or places.passing, cleanup)
         corpus.release()
-        if finished := recovery.finished_model(cells.fingerprint):
-            return finished
+        identity = identity.with_digests(
+            sentences=cells.fingerprint, descriptions=source.fingerprint()
+        )
+        if model := attempt.recovery.finished_model(identity):
+            review.check_stored(model)
+            return model.with_changes(tokenizer_function=corpus.tokenizer.function)
 
         origin = Origin(planner.work.layout, plan.seed, start)
-        state, home = train_rounds(spark, plan, site, cells, origin, places, recovery, watch)
+        state, trained = train_rounds(attempt, identity, plan, cells, origin, work, watch)
 
-        model = assemble_model(state, home.parameters, start, corpus, settings, recovery.run)
-        model = review.approve(source.finish(refine(model, settings, base)))
-        recovery.publish(model)
-        return model
+        model = assemble_model(state, trained, start, corpus, settings, identity)
+        model = start.finish(source.finish(model, review.previous))
+        model = review.approve(refine(model, settings, attempt.earlier))
+        return publish_model(attempt, model, work)

@@ -134,6 +134,37 @@ def test_other_settings_or_data_are_refused(spark, topics, runs, output):
     assert names(runs) == ["broken.checkpoint", "whole"]
 
 
+def test_a_finished_run_is_held_to_new_gates_and_stays(topics, runs):
+    pairs = runs / "pairs"
+    pairs.write_text("t0w1 t0w2 0\nt1w1 t1w2 1\nt0w1 t1w1 9\n")
+    with pytest.raises(GateError, match=r"must reach 0\.9"):
+        run(topics, runs / "whole", min_scores={pairs: 0.9})
+    assert len(w2v_spark.load(runs / "whole")) == 40
+
+
+def test_a_finished_run_differs_by_the_model_that_it_was_aligned_to(topics, runs):
+    whole = w2v_spark.load(runs / "whole")
+    whole.with_changes(vectors=-whole.vectors).save(runs / "mirrored")
+    run(topics, runs / "new", align=True, previous=runs / "whole")
+    with pytest.raises(UserError, match="the model that it is aligned to differs"):
+        run(topics, runs / "new", align=True, previous=runs / "mirrored")
+
+
+def test_a_finished_run_differs_by_its_item_tables_content(spark, tmp_path):
+    baskets, items = (
+        spark.createDataFrame([(["a", "b"],)] * 9, "items array<string>"),
+        tmp_path / "i.csv",
+    )
+    settings = Settings(
+        baskets=True, item_table=items, epochs=1, dim=17, resume=True, output=tmp_path / "m"
+    )
+    items.write_text("id,name\na,Apple\n")
+    w2v_spark.train(baskets, settings)
+    items.write_text("id,name\na,Apricot\n")
+    with pytest.raises(UserError, match=r"names or categories differ.*--overwrite"):
+        w2v_spark.train(baskets, settings)
+
+
 def test_the_old_model_stays_until_its_replacement_is_whole(topics, runs):
     with pytest.raises(UserError, match="--overwrite"):
         run(topics, runs / "whole", resume=False)

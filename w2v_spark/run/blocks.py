@@ -35,6 +35,10 @@ class StoredBlocks:
         numbers = range(len(layout.blocks))
         return cls(layout, folder, [write_block(folder, at, block(at)) for at in numbers])
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.rows, self.layout.dim
+
     def block(self, number: int) -> Floats:
         """A damaged or missing file raises `OSError`."""
         block, (name, checksum) = self.layout.blocks[number], self.files[number]
@@ -62,18 +66,6 @@ class StoredBlocks:
                 within = slice(first - block.start, last - block.start)
                 rows[first - start : last - start] = self.block(number)[within]
         return rows
-
-
-@dataclass(frozen=True, eq=False)
-class BlockMatrix:
-    """The inputs or the outputs among stored blocks, as a matrix that a `Model` reads on demand."""
-
-    blocks: StoredBlocks
-    first: int
-    shape: tuple[int, int]
-
-    def rows(self, start: int, stop: int) -> Floats:
-        return self.blocks.rows(self.first + start, self.first + min(stop, self.shape[0]))
 
 
 def write_block(folder: str, number: int, rows: Floats) -> tuple[str, int]:

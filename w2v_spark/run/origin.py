@@ -7,6 +7,7 @@ import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.merge.parameters import Layout, Parameters
+from w2v_spark.model.matrices import Rows, read_rows, step_of
 from w2v_spark.run.start import Start
 
 
@@ -25,12 +26,12 @@ class Origin:
         base, words = self.start.base, self.layout.words
         if base is None:
             return
-        places = self.start._ids_in(base)
-        yield places, base.vectors
+        places, outputs = self.start.base_rows, base.output_rows
+        yield from _in_parts(places, base.input_rows)
         if base.tree:
-            yield words + np.arange(len(base.tree.vectors)), base.tree.vectors
-        elif base.output_vectors is not None:
-            yield words + places, base.output_vectors
+            yield from _in_parts(words + np.arange(len(base.tree.children)), base.tree.rows)
+        elif outputs is not None:
+            yield from _in_parts(words + places, outputs)
 
     def whole(self) -> Floats:
         layout = self.layout
@@ -38,3 +39,9 @@ class Origin:
         for rows, values in self.carried():
             matrix[rows] = values
         return matrix
+
+
+def _in_parts(places: Ints, matrix: Rows) -> Iterator[tuple[Ints, Floats]]:
+    step = step_of(matrix)
+    for start in range(0, len(places), step):
+        yield places[start : start + step], read_rows(matrix, start, start + step)

@@ -22,8 +22,11 @@ class Source(Protocol):
     def settings(self) -> "Settings":
         """The run's settings, with any that this source chooses from its data."""
 
-    def finish(self, model: Model) -> Model:
+    def finish(self, model: Model, previous: Model | None) -> Model:
         """The model with what only this source knows of it."""
+
+    def fingerprint(self) -> str:
+        """A digest of what `finish` adds that the sentences do not show."""
 
     def release(self) -> None: ...
 
@@ -33,8 +36,11 @@ class Text:
     frame: DataFrame
     settings: "Settings"
 
-    def finish(self, model: Model) -> Model:
+    def finish(self, model: Model, previous: Model | None) -> Model:
         return model
+
+    def fingerprint(self) -> str:
+        return ""
 
     def release(self) -> None:
         """Nothing is cached."""

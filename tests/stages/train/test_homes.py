@@ -1,6 +1,7 @@
 """Wherever the parameters live and however their rows travel, the vectors are the same."""
 
 import logging
+import re
 from contextlib import nullcontext
 
 import numpy as np
@@ -115,6 +116,23 @@ def test_a_run_resumes_in_either_home(spark, corpus, expected, tmp_path, caplog,
         assert_same(train(spark, corpus, parameters=then, **run), expected)
     assert "Resuming after round 1" in caplog.text
     assert names(tmp_path) == ["model"]
+
+
+def test_the_plans_memory_counts_the_earlier_models(spark, corpus, expected, tmp_path, caplog):
+    def driver_megabytes(**settings):
+        with caplog.at_level(logging.INFO):
+            pipeline.run(
+                spark.read.text(str(corpus)), Settings(**SETTINGS | settings), dry_run=True
+            )
+        return int(re.findall(r"ask for (\d+) MB on the driver", caplog.text)[-1])
+
+    expected.with_changes(vectors=np.ones((len(expected), 4000), "f4"), output_vectors=None).save(
+        tmp_path / "wide"
+    )
+    alone = driver_megabytes()
+    both = driver_megabytes(init_from=corpus.with_name("model"), previous=tmp_path / "wide")
+    # The base, the copy that tempering needs beyond the one that is sent, and the previous model.
+    assert both - alone == pytest.approx(4.8 + 2.4 + 32, abs=1.5)
 
 
 def test_a_missed_gate_leaves_only_the_users_own_in_the_work_folder(spark, corpus, tmp_path):

@@ -56,6 +56,11 @@ def prepare_corpus(
         settings, holds_arrays(texts), previous.tokenizer if previous else None
     )
     phrases = previous.phrases if previous else None
+    if previous and settings.phrase_passes and not phrases:
+        log.warning(
+            "The model of --init-from has no phrases, and an update learns none, so "
+            "--phrase-passes is ignored. To have phrases, train afresh."
+        )
     with (
         plain_user_errors(),
         plain_read_errors(),

@@ -10,10 +10,11 @@ import pyspark
 
 from w2v_spark import __version__
 from w2v_spark.core.arrays import Floats
-from w2v_spark.core.merge.parameters import Parameters
 from w2v_spark.core.round.state import State
 from w2v_spark.model import Model, Tree
+from w2v_spark.model.matrices import between
 from w2v_spark.run.blocks import StoredBlocks
+from w2v_spark.run.identity import Identity
 from w2v_spark.run.start import Start
 from w2v_spark.stages.corpus.prepare import Corpus
 
@@ -27,12 +28,11 @@ def assemble_model(
     start: Start,
     corpus: Corpus,
     settings: "Settings",
-    run: dict[str, Any],
+    identity: Identity,
 ) -> Model:
     vocabulary, tree = start.vocabulary, start.tree
-    if isinstance(trained, StoredBlocks):
-        trained = trained.rows(0, trained.layout.rows)
-    parameters = Parameters(trained, len(vocabulary))
+    words = len(vocabulary)
+    inputs, outputs = between(trained, 0, words), between(trained, words, trained.shape[0])
     manifest: dict[str, Any] = {
         "settings": settings.recorded() | {"epochs": state.plan.epochs},
         "tokenizer": corpus.tokenizer.to_json(),
@@ -40,17 +40,18 @@ def assemble_model(
         "versions": _versions(state.plan.kernel),
         "corpus": corpus.figures | {"vocabulary": len(vocabulary)},
         "rounds": state.history,
-        "run": run,
+        "run": identity.digests,
     }
     return Model(
-        words=vocabulary.words.to_pylist(),
+        words=vocabulary.words,
         counts=vocabulary.counts,
-        vectors=parameters.inputs,
-        output_vectors=parameters.outputs if tree is None else None,
-        tree=None if tree is None else Tree(tree, parameters.outputs),
+        vectors=inputs,
+        output_vectors=outputs if tree is None else None,
+        tree=None if tree is None else Tree(tree, outputs),
         phrases=corpus.phrases,
         items=start.base and start.base.items,
         manifest=manifest,
+        tokenizer_function=corpus.tokenizer.function,
     )
 
 

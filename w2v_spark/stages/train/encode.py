@@ -13,7 +13,6 @@ from w2v_spark.core.plan.dealing import Chunk, Distinct
 from w2v_spark.core.plan.schedule import Plan, chunks_for
 from w2v_spark.core.round.cell import Cell, renumbered
 from w2v_spark.core.sgd.objectives import Objective
-from w2v_spark.core.sgd.tables import Prediction
 from w2v_spark.core.vocabulary import WordIndex
 from w2v_spark.errors import NothingToLearnError
 from w2v_spark.run.start import Start
@@ -22,6 +21,7 @@ from w2v_spark.spark.parcels import Kept, tasks_for
 from w2v_spark.spark.share import Shared, share
 from w2v_spark.stages.corpus.prepare import Corpus
 from w2v_spark.stages.corpus.tokenize import CountedTokens
+from w2v_spark.stages.train.plan import form_of
 from w2v_spark.storage.work import WorkFolder
 
 if TYPE_CHECKING:
@@ -48,7 +48,6 @@ class Cells:
 def encode(
     corpus: Corpus,
     start: Start,
-    form: Prediction,
     plan: Plan,
     settings: "Settings",
     folder: WorkFolder | None,
@@ -59,7 +58,9 @@ def encode(
     index = share(spark, WordIndex.of(corpus.vocabulary.words))
     ids = share(spark, start.ids.astype(np.int32))
     counts = start.vocabulary.counts
-    objective = share(spark, Objective.of(form, counts, start.corpus_counts, start.tree))
+    objective = share(
+        spark, Objective.of(form_of(settings), counts, start.corpus_counts, start.tree)
+    )
     for shared in index, ids, objective:
         cleanup.callback(shared.release)
     buckets = chunks_for(plan.tokens)

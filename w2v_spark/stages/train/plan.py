@@ -102,6 +102,8 @@ class Planner:
         remedy = "Lower --dim or --max-vocab, raise --min-count, or "
         if site.on_driver:
             remedy += "give --parameters executors with a --work-dir that all machines share."
+        elif not self.settings.output:
+            remedy += "give an output, so that the model need not come to the driver."
         else:
             remedy += "raise --rounds or --partitions, which makes each task's cell smaller."
         for place, needed, memory in (
@@ -158,7 +160,9 @@ class Planner:
 
     def _footprint(self, plan: Plan, site: Site) -> Footprint:
         is_tempered = self.start.move_shares is not None
-        return Footprint.of(plan, self.work, site, self.loaded, is_tempered)
+        # With no output, the executors' parameters come to the driver in the end.
+        returned = 0 if site.on_driver or self.settings.output else self.work.layout.nbytes
+        return Footprint.of(plan, self.work, site, self.loaded + returned, is_tempered)
 
     def _needs_of_driver(self, plan: Plan, site: Site) -> int:
         need = self._footprint(plan, site)

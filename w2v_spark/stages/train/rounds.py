@@ -4,21 +4,23 @@ import logging
 import time
 from collections.abc import Callable
 
-from pyspark.sql import SparkSession
-
+from w2v_spark.core.arrays import Floats
 from w2v_spark.core.plan.costs import Site
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.round.state import State
 from w2v_spark.core.round.train import RoundJob
 from w2v_spark.errors import DeadEndError
+from w2v_spark.run.blocks import StoredBlocks
+from w2v_spark.run.identity import Identity
 from w2v_spark.run.origin import Origin
-from w2v_spark.run.recovery import Recovery
+from w2v_spark.stages.attempt import Attempt
 from w2v_spark.stages.train.encode import Cells
 from w2v_spark.stages.train.on_driver import DriverHome
 from w2v_spark.stages.train.on_executors import ExecutorsHome
 from w2v_spark.stages.train.places import Places
 from w2v_spark.stages.train.plan import Planner
 from w2v_spark.stages.train.replicas import Home
+from w2v_spark.storage.work import WorkFolder
 
 log = logging.getLogger(__name__)
 
@@ -36,23 +38,22 @@ def choose_site(planner: Planner, plan: Plan, places: Places) -> Site:
 
 
 def train_rounds(
-    spark: SparkSession,
+    attempt: Attempt,
+    identity: Identity,
     plan: Plan,
-    site: Site,
     cells: Cells,
     origin: Origin,
-    places: Places,
-    recovery: Recovery,
+    work: WorkFolder | None,
     watch: Callable[[State], None],
-) -> tuple[State, Home]:
-    """Go on from the checkpoint, or else from the origin, to the end of the plan."""
+) -> tuple[State, Floats | StoredBlocks]:
+    """Go from the checkpoint or the origin to the plan's end, on executors if `work` is given."""
+    recovery, places = attempt.recovery, attempt.places
     state, resumed = recovery.stored_state(origin.layout, places.work) or (State(plan), None)
-    work = None if site.on_driver else places.work
     home: Home
     if work:
-        home = ExecutorsHome(spark, cells, origin, resumed, work)
+        home = ExecutorsHome(attempt.spark, cells, origin, resumed, work)
     else:
-        home = DriverHome(spark, cells, origin, resumed, places.passing)
+        home = DriverHome(attempt.spark, cells, origin, resumed, places.passing)
     del resumed
     watch(state)
     for round_ in state.remaining():
@@ -60,7 +61,7 @@ def train_rounds(
         outcome = home.train(RoundJob(plan, round_, origin.layout))
         state = state.after(round_, outcome, time.perf_counter() - started)
         watch(state)
-        recovery.checkpoint(state, home.parameters)
+        recovery.checkpoint(identity, state, home.parameters)
         home.forget_earlier(recovery.needed_folders())
     if all(record["loss"] is None for record in state.history):
         raise DeadEndError(
@@ -69,4 +70,4 @@ def train_rounds(
         )
     if origin.move_shares is not None:
         home.temper(origin.move_shares)
-    return state, home
+    return state, home.parameters
