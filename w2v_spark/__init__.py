@@ -4,9 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["GateError", "Model", "Settings", "UserError", "evaluate", "load", "train"]
+__all__ = [
+    "GateError",
+    "Model",
+    "Settings",
+    "UserError",
+    "embed",
+    "evaluate",
+    "load",
+    "neighbors",
+    "recommend",
+    "train",
+]
 
 if TYPE_CHECKING:
+    from w2v_spark.bulk import embed, neighbors, recommend
     from w2v_spark.errors import GateError, UserError
     from w2v_spark.model import Model, load
     from w2v_spark.pipeline import train
@@ -19,8 +31,11 @@ _HOMES = {
     "Model": "model",
     "Settings": "settings",
     "UserError": "errors",
+    "embed": "bulk",
     "evaluate": "stages.baskets.evaluate",
     "load": "model",
+    "neighbors": "bulk",
+    "recommend": "bulk",
     "train": "pipeline",
 }
 

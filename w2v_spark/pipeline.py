@@ -83,5 +83,5 @@ def run(
 
         model = assemble_model(state, trained, start, corpus, settings, identity)
         model = start.finish(source.finish(model, review.previous))
-        model = review.approve(refine(model, settings, attempt.earlier))
+        model = review.approve(refine(model, settings))
         return publish_model(attempt, model, work)

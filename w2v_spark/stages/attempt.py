@@ -10,6 +10,7 @@ from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.model import Model, load
 from w2v_spark.run.identity import Identity
 from w2v_spark.run.recovery import Recovery
+from w2v_spark.run.refine import settle_fits
 from w2v_spark.run.review import Review
 from w2v_spark.spark.cluster import BOUNDED_BATCHES, preferring
 from w2v_spark.spark.errors import plain_user_errors
@@ -47,6 +48,7 @@ class Attempt:
         base = earlier.as_trained() if earlier else None
         if base:
             settings = settings.continuing(base.dim, base.manifest.get("settings", {}))
+        settings = settle_fits(settings, earlier)
         review = Review(settings, earlier)
         identity = Identity.of(settings, base, review.previous)
         recovery = Recovery(settings, [m for m in (earlier, review.previous) if m], dry_run)
