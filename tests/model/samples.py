@@ -52,3 +52,29 @@ def keyed_vectors(model):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def inflected_model(**parts):
+    """Each vector is its stem's plus its ending's, with noise. "walking" is left out."""
+    random = np.random.default_rng(0)
+    stems = ["walk", "jump", "paint", "climb", "shout", "drift", "knock", "guard"]
+    endings = ["", "s", "ed", "er", "ers", "ing"]
+    meanings = {part: random.standard_normal(24) for part in stems + endings}
+    pairs = [(s, e) for s in stems for e in endings if s + e != "walking"]
+    vectors = np.array([meanings[s] + meanings[e] / 3 for s, e in pairs], np.float32)
+    vectors += random.normal(0, 0.3, vectors.shape)
+    return random_model(map("".join, pairs), 24, tokenizer="unicode", vectors=vectors, **parts)
+
+
+def kitchen_model():
+    """Things of one kind are alike, and are bought together. The ids are integers, from 0."""
+    kinds, colours = ["mug", "lamp", "rug"], ["red", "blue", "green", "grey"]
+    items = {
+        "word": list(map(str, range(12))),
+        "name": [f"{colour} {kind}" for kind in kinds for colour in colours],
+        "category": np.repeat(["Kitchen", "Living room", "Living room"], 4).tolist(),
+    }
+    vectors = 2 * np.eye(8, dtype=np.float32)[:3].repeat(4, axis=0)
+    vectors += np.random.default_rng(0).normal(0, 0.1, vectors.shape)
+    parts = {"vectors": vectors, "output_vectors": vectors.copy(), "items": pa.table(items)}
+    return random_model(items["word"], tokenizer="tokens", **parts)

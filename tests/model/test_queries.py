@@ -1,10 +1,12 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.model.samples import keyed_vectors, officer_model, random_model, shop_model
-from w2v_spark import UserError
+from w2v_spark import Model, UserError
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.model import search
 from w2v_spark.model.pooling import mean_vectors
@@ -140,3 +142,61 @@ def test_pooling_equals_the_plain_mean_at_any_length(lengths, weighted):
         each = weights[row] if weighted else None
         expected = np.average(MODEL.vectors[row], 0, each) if len(row) else np.zeros(16)
         assert mean == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_model_is_indexed_and_iterated_like_a_mapping():
+    assert list(MODEL) == MODEL.words
+    assert np.array_equal(MODEL["w1"], MODEL.vectors[1])
+    assert np.array_equal(MODEL[["w2", "w1"]], MODEL.vectors[[2, 1]])
+    with pytest.raises(KeyError, match=r"^'nope' is not in the vocabulary"):
+        MODEL["nope"]
+
+
+def test_weighted_terms_agree_with_gensim():
+    expected = keyed_vectors(MODEL).most_similar([("w1", 2.0), "w2", ("w3", -0.5)])
+    assert_same_matches(MODEL.most_similar([("w1", 2), "w2", ("w3", -0.5)], None), expected)
+    assert_same_matches(MODEL.most_similar({"w1": 2, "w2": 1}, ("w3", 0.5)), expected)
+    with pytest.raises(UserError, match="weight of 'w1' cannot be nan"):
+        MODEL.most_similar({"w1": float("nan")})
+
+
+def test_a_group_is_the_mean_of_unit_vectors():
+    first, second, third = (v / np.linalg.norm(v) for v in MODEL.vectors[:3])
+    expected = (first + second) @ third / np.linalg.norm(first + second)
+    assert MODEL.similarity(["w0", "w1"], "w2") == pytest.approx(expected, abs=1e-6)
+
+
+def test_an_integer_is_an_id_wherever_a_word_goes():
+    model = random_model(["1", "34", "7", "0", "5"], dim=3, tokenizer="tokens")
+    assert (34 in model, np.int64(34) in model, 35 in model) == (True, True, False)
+    assert np.array_equal(model.vector(34), model["34"])
+    assert model.most_similar(34, negative=7) == model.most_similar("34", "7")
+    assert model.most_similar([1, 34]) == model.most_similar(["1", "34"])
+    assert model.most_similar([1, 34, 7]) == model.most_similar(["1", "34", "7"])
+    assert model.most_similar([(1, 2.0), 7]) == model.most_similar({"1": 2, "7": 1})
+    assert model.most_similar([1, 0, 0]) == model.most_similar([1.0, 0.0, 0.0])
+    assert model.analogy(1, 34, 7) == model.analogy("1", "34", "7")
+    assert np.array_equal(model.embed([1, 34]), model.embed(["1", "34"]))
+
+
+def test_a_word_with_punctuation_is_found_as_embed_finds_it():
+    model = random_model(["u", "s", "u_s", "mr"], tokenizer="unicode")
+    assert [model.describe(word)["word"] for word in ("U.S.", "Mr.")] == ["u_s", "mr"]
+    assert "S.U." not in model
+    assert officer_model().describe("chief-executive officer!")["word"] == "chief_executive_officer"
+
+
+def test_a_model_goes_to_gensim_and_back():
+    keyed = MODEL.to_gensim()
+    assert_same_matches(MODEL.most_similar("w1"), keyed.most_similar("w1"))
+    assert keyed.get_vecattr("w1", "count") == MODEL.counts[1]
+    back = Model.from_gensim(keyed)
+    assert (back.words, back.counts.tolist()) == (MODEL.words, MODEL.counts.tolist())
+    assert np.array_equal(back.vectors, MODEL.vectors)
+
+
+def test_a_function_tokenizer_serves_until_the_model_leaves_the_process():
+    model = random_model(tokenizer="function", tokenizer_function=lambda text: text.split("+"))
+    assert np.array_equal(model.with_matrix("input").embed("w1+w2"), model.embed(["w1", "w2"]))
+    with pytest.raises(UserError, match="Apply it yourself"):
+        pickle.loads(pickle.dumps(model)).embed("w1+w2")

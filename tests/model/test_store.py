@@ -11,6 +11,7 @@ import pytest
 from tests.model.samples import contents, officer_model, random_model, shop_model
 from w2v_spark import UserError, load, storage
 from w2v_spark.core.sgd.huffman import huffman_tree
+from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.model import Tree
 from w2v_spark.model.folder import parts
 from w2v_spark.model.folder.files import Source
@@ -263,3 +264,64 @@ def test_a_model_replaced_during_a_load_is_never_mixed(output, small_parts, monk
 
     monkeypatch.setattr(Source, "table", replace_before_the_second_part)
     assert same(load(output), successor)
+
+
+def test_further_tables_come_back(output):
+    tables = {"waiting": pa.table({"word": ["a"], "count": [2]}), "data": pa.table({"x": [0.5]})}
+    OLD.with_changes(tables=tables).save(output)
+    assert load(output).tables == tables
+    NEW.save(output, overwrite=True)
+    assert load(output).tables == {}
+    with pytest.raises(UserError, match="cannot be named"):
+        OLD.with_changes(tables={"../x": tables["data"]}).save(output, overwrite=True)
+
+
+def test_only_a_model_that_the_first_release_would_misread_has_version_2(output):
+    tokenizer = Tokenizer(spellings=("nfkc",)).to_json()
+    random_model(manifest={"tokenizer": tokenizer}).save(output)
+    assert load(output).manifest["format_version"] == 2
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("words", [6, "abcdef"])
+def test_a_part_of_another_model_is_never_used(tmp_path, output, small_parts, lazy, words):
+    OLD.save(output)
+    random_model(words, 2, seed=9).save(tmp_path / "other")
+    shutil.copy(tmp_path / "other/data/part-00001.parquet", output / "data")
+    with pytest.raises(UserError, match=r"part-00001.parquet .*does not match its checksum"):
+        model = load(output, lazy=lazy)
+        assert model.words == OLD.words
+        model.vector("w5")
+
+
+def test_checksums_that_the_first_release_carried_over_are_ignored(tmp_path, output):
+    OLD.save(tmp_path / "other")
+    NEW.save(output)
+    edit_manifest(output, checksums=read_manifest(str(tmp_path / "other"))["checksums"])
+    assert same(load(output), NEW)
+
+
+@pytest.mark.parametrize("replacing", [False, True])
+def test_a_second_writer_at_any_step_leaves_one_whole_model(tmp_path, small_parts, replacing):
+    rival, write_bytes, stopped = random_model(6, 2, seed=9), storage.write_bytes, 0
+    for step in count():
+        output, steps = tmp_path / str(step), count()
+        if replacing:
+            NEW.save(output)
+
+        def write_then_yield(uri, content, output=output, steps=steps, step=step):
+            write_bytes(uri, content)
+            if next(steps) == step:
+                rival.save(output, overwrite=True)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(storage, "write_bytes", write_then_yield)
+            try:
+                OLD.save(output, overwrite=True)
+            except OSError as error:
+                assert "another job is publishing" in str(error)
+                stopped += 1
+        if same(load(output), OLD):
+            break
+        assert same(load(output), rival)
+    assert stopped == step > 4

@@ -1,0 +1,111 @@
+"""Models whose matrices are not in memory."""
+
+import pickle
+import shutil
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+from tests.model.samples import random_model
+from w2v_spark import UserError, load
+from w2v_spark.core.sgd.huffman import huffman_tree
+from w2v_spark.model import Tree, lookup, matrices
+from w2v_spark.model.folder import layout, parts
+from w2v_spark.model.folder.files import Source
+from w2v_spark.model.formats.store import publish
+from w2v_spark.model.scores.compare import align, compare
+
+MODEL = random_model(20, 4)
+
+
+@dataclass
+class Watched:
+    matrix: np.ndarray
+    reads: list = field(default_factory=list)
+
+    @property
+    def shape(self):
+        return self.matrix.shape
+
+    def rows(self, start, stop):
+        self.reads.append(stop - start)
+        return self.matrix[start:stop]
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    monkeypatch.setattr(parts, "_PART_BYTES", 6 * 4 * 8)
+    monkeypatch.setattr(layout, "_EAGER_BYTES", 100)
+    monkeypatch.setattr(matrices, "_STEP_NUMBERS", 7 * 4)
+    monkeypatch.setattr(lookup, "_INDEXED", 10)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    MODEL.save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_only_the_part_that_is_asked_for_is_read(folder, monkeypatch):
+    read, table = [], Source.table
+    monkeypatch.setattr(Source, "table", lambda self, name: read.append(name) or table(self, name))
+    model = load(folder).with_changes(items=None).as_trained().with_matrix("input")
+    assert (len(model), model.dim, "w3" in model, "x" in model, read) == (20, 4, True, False, [])
+    assert np.array_equal(model["w13"], MODEL["w13"])
+    assert read == ["data/part-00002.parquet"]
+    assert model.most_similar("w1") == MODEL.most_similar("w1")
+
+
+def test_any_rows_of_a_stored_matrix_can_be_read(folder):
+    stored = pickle.loads(pickle.dumps(load(folder).output_rows))
+    for start in range(21):
+        for stop in range(start, 23):
+            expected = MODEL.output_vectors[start:stop]
+            assert np.array_equal(matrices.read_rows(stored, start, stop), expected)
+    ids = np.array([19, 0, 7, 7, 6])
+    assert np.array_equal(matrices.take_rows(stored, ids), MODEL.output_vectors[ids])
+
+
+def test_a_stored_model_is_published_a_part_at_a_time(folder):
+    vectors, nodes = Watched(MODEL.vectors), Watched(MODEL.output_vectors[1:])
+    tree = Tree(huffman_tree(MODEL.counts), nodes)
+    model = MODEL.with_changes(vectors=vectors, output_vectors=None, tree=tree)
+    model.save(folder, overwrite=True)
+    assert (vectors.reads, nodes.reads) == ([6, 6, 6, 2], [6, 6, 6, 1])
+    loaded = load(folder)
+    assert loaded.output_vectors is None
+    assert np.array_equal(loaded.tree.children, tree.children)
+    assert np.array_equal(loaded.tree.vectors, nodes.matrix)
+
+
+def test_pickled_jobs_replace_the_folder_that_the_model_reads_from(folder):
+    ran = []
+
+    def run(jobs):
+        ran.extend(sent := list(map(pickle.dumps, jobs)))
+        return [pickle.loads(job)() for job in reversed(sent)]
+
+    model = load(folder)
+    publish(model, str(folder), True, run)
+    assert len(ran) == 2 * 4
+    assert np.array_equal(load(folder).vectors, MODEL.vectors)
+    assert np.array_equal(model.vectors, MODEL.vectors)
+
+
+def test_a_stored_model_is_aligned_and_compared_as_one_in_memory(folder):
+    previous, stored, held = random_model(30, 4, seed=1), load(folder), load(folder, lazy=False)
+    for model in (stored, held):
+        align(model, previous)
+    assert not isinstance(stored.input_rows, np.ndarray)
+    assert compare(stored, previous)["drift"] == pytest.approx(compare(held, previous)["drift"])
+    assert stored.output_vectors == pytest.approx(held.output_vectors, abs=1e-5)
+
+
+def test_a_model_outlives_its_folder_only_once_it_is_read(folder):
+    opened, read, pickled = load(folder), load(folder).in_memory(), pickle.dumps(load(folder))
+    shutil.rmtree(folder)
+    for model in (read, pickle.loads(pickled)):
+        assert np.array_equal(model.output_vectors, MODEL.output_vectors)
+    with pytest.raises(UserError, match="replaced after it was opened"):
+        opened.vector("w1")
