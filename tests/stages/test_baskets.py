@@ -208,7 +208,7 @@ def test_a_sample_chooses_alike_in_any_row_order_and_all_baskets_train(spark, sh
     assert (one.settings, one._weights) == (other.settings, other._weights)
     assert one._refitting.validation == other._refitting.validation
     assert one.frame.count() == 1500
-    assert "scoring" in one.finish(w2v_spark.load(shop / "model")).manifest
+    assert "scoring" in one.finish(w2v_spark.load(shop / "model"), None).manifest
     one.release()
     other.release()
 

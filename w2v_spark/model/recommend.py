@@ -58,7 +58,7 @@ class Scoring:
 
     def bias(self, model: "Model") -> Floats:
         """The part of each candidate's logit that is the same for every voter."""
-        popular = _sampling_bias(model) + (self.popularity - 1) * np.log(model.counts.clip(1))
+        popular = _sampling_bias(model) + (self.popularity - 1) * np.log(model.assumed_counts)
         bias: Floats = self.sharpness * popular + self.trend * log_trends(model)
         return bias
 
@@ -175,7 +175,7 @@ def check_outputs(model: "Model") -> Floats:
 
 def _sampling_bias(model: "Model") -> Floats:
     """What turns `input @ output` into a log probability, by undoing noise and subsampling."""
-    settings, counts = model.manifest.get("settings", {}), model.counts.clip(1)
+    settings, counts = model.manifest.get("settings", {}), model.assumed_counts
     is_negative = settings.get("objective", "negative") == "negative"
     power = settings.get("noise_exponent", 0.75) if is_negative else 0
     formula = settings.get("sample_formula", "paper")

@@ -104,9 +104,6 @@ class Start:
         """This corpus's share of all that the model will have seen."""
         return float(self.corpus_counts.sum() / self.vocabulary.counts.sum())
 
-    def _ids_in(self, base: Model) -> Ints:
-        return self.base_rows
-
     def finish(self, model: Model) -> Model:
         """The model with what the next update needs: the waiting words and the runs so far."""
         tables = {"waiting": self.waiting.to_table()} if len(self.waiting) else {}

@@ -45,11 +45,12 @@ class Baskets:
         """The baskets to train on, as one column of arrays."""
         return self._split.training.select("items")
 
-    def finish(self, model: Model, previous: Model | None = None) -> Model:
+    def finish(self, model: Model, previous: Model | None) -> Model:
         """The model with its items' descriptions, its weights, and its scores on the holdout."""
         settings, weights = self.settings, self._weights
-        items = model.items if self._descriptions is None else item_table(self._descriptions, model)
-        model = model.with_changes(items=items)
+        if self._descriptions is not None:
+            items = item_table(self._descriptions, model, keep_unknown=bool(settings.new_items))
+            model = model.with_changes(items=items)
         model = with_recent_sales(model, self._split.training, settings.is_timed, self._base)
         if self._refitting and fits(len(model), model.dim):
             weights = self._refitting.refit(model, weights)
