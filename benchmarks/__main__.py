@@ -1,15 +1,30 @@
-"""Run the benchmark's sections, and write a table for each and the two plots."""
+"""Run the benchmark's sections, and write a table for each and the plot."""
 
 import argparse
 import json
 import sys
 from pathlib import Path
 
-from benchmarks import kernels, partitions, phrases, plots, queries, scale, speed
+from benchmarks import (
+    kernels,
+    large,
+    partitions,
+    phrases,
+    plots,
+    queries,
+    rounds,
+    scale,
+    speed,
+    unseen,
+)
 from benchmarks.trials import Bench
 
 SECTIONS = {
     "speed": speed.whole_process,
+    "peers": speed.other_peers,
+    "rounds": rounds.beside_the_release,
+    "large": large.on_executors,
+    "unseen": unseen.beside_fasttext,
     "kernels": kernels.one_core,
     "scale": scale.growth,
     "phrases": phrases.one_pass,
@@ -20,6 +35,8 @@ SECTIONS = {
     "rates": speed.peer_rates,
 }
 FORMATS = {"analogy": ".1f", "men": ".3f", "ratio": ".1f", "rate": "g", "seconds": ".1f"}
+FORMATS |= dict.fromkeys(("semantic", "syntactic", "typos", "round_seconds"), ".1f")
+FORMATS |= {"simlex": ".3f", "rare_words": ".3f", "round_driver_cpu": ".2f"}
 
 
 def table(rows):
@@ -43,6 +60,7 @@ def main():
     parser.add_argument(
         "--work", type=Path, help="for tokens, models and results; default: out/bench-CORPUS"
     )
+    parser.add_argument("--repeats", type=int, default=3, help="runs behind a headline median")
     given = parser.parse_args()
     evaluation = given.eval or given.corpus.parent / "eval"
     for needed in (given.corpus, evaluation / "questions-words.txt", evaluation / "men-3000.txt"):
@@ -51,7 +69,7 @@ def main():
     work = (given.work or Path("out", f"bench-{given.corpus.name}")).resolve()
     work.mkdir(parents=True, exist_ok=True)
 
-    bench = Bench(given.corpus, evaluation, work)
+    bench = Bench(given.corpus, evaluation, work, given.repeats)
     for name in given.sections:
         rows = []
         for row in SECTIONS[name](bench):
@@ -61,8 +79,6 @@ def main():
         print(f"\n## {name}\n\n{table(rows)}", flush=True)
 
     results = {path.stem: json.loads(path.read_text()) for path in work.glob("*.json")}
-    if "speed" in results:
-        plots.quality_by_time(results["speed"], work / "quality-by-time.png")
     if rows := results.get("partitions", []) + results.get("baselines", []):
         plots.quality_by_partitions(rows, work / "quality-by-partitions.png")
 

@@ -10,7 +10,7 @@ MODELS = [(a, o) for a in ("skipgram", "cbow") for o in ("negative", "hierarchic
 
 def whole_corpus(bench: Bench):
     yield from _ours(
-        bench, bench.tokens, [(*m, "curvature", n) for n in (1, 8, 32, 128) for m in MODELS]
+        bench, bench.tokens, [(*m, "curvature", n) for n in (1, 8, 128, 512) for m in MODELS]
     )
 
 

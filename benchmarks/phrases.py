@@ -4,6 +4,7 @@ import time
 
 from benchmarks.trials import Bench
 from w2v_spark.settings import Settings
+from w2v_spark.spark.folders import local_folder
 from w2v_spark.spark.session import spark_session
 from w2v_spark.stages.corpus.prepare import prepare_corpus
 from w2v_spark.stages.read.source import read_source
@@ -28,8 +29,8 @@ def _learn_ours(spark, tokens):
         phrase_min_count=MIN_COUNT,
         phrase_threshold=THRESHOLD,
     )
-    prepared = prepare_corpus(read_source(spark, settings), settings)
-    prepared.release()
+    with local_folder(spark) as folder:
+        prepared = prepare_corpus(read_source(spark, settings), settings, folder=folder)
     return len(prepared.phrases.table)
 
 

@@ -1,4 +1,4 @@
-"""The two plots of docs/performance.md."""
+"""The plot of docs/performance.md."""
 
 from collections import defaultdict
 
@@ -16,16 +16,7 @@ def quality_by_partitions(rows, path):
             lines[f"{trainer}, {row['model'].split()[1]}"].append(
                 (row["partitions"], row["analogy"])
             )
-    _draw(lines, "partitions", [1, 2, 8, 32, 128], "Skip-gram, 3 epochs", path)
-
-
-def quality_by_time(rows, path):
-    lines = defaultdict(list)
-    for row in rows:
-        if not row["changed"]:
-            lines[f"{row['trainer']}, {row['objective']}"].append((row["seconds"], row["analogy"]))
-    title = "Skip-gram; a point for each number of epochs"
-    _draw(lines, "seconds, whole process", [10, 20, 50, 100, 200, 500], title, path)
+    _draw(lines, "partitions", [1, 2, 8, 32, 128, 512], "Skip-gram, 3 epochs", path)
 
 
 def _draw(lines, x_label, ticks, title, path):

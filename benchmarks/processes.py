@@ -1,5 +1,6 @@
 """Timing a whole process, and watching the memory of all that it starts. Needs Linux."""
 
+import os
 import re
 import subprocess
 import time
@@ -12,19 +13,31 @@ import psutil
 def measure_process(command, log: Path, environment=None) -> dict:
     """Seconds, the tree's largest total memory, and the peak of each kind of process, in MB."""
     peaks = dict.fromkeys(("tree_mb", "driver_mb", "worker_mb", "jvm_mb"), 0)
-    started = time.perf_counter()
+    started, children = time.perf_counter(), set()
     with log.open("w") as file:
         process = subprocess.Popen(
-            list(map(str, command)), stdout=file, stderr=file, env=environment
+            list(map(str, command)), stdout=file, stderr=file, env=os.environ | (environment or {})
         )
         while process.poll() is None:
             with suppress(psutil.Error):
-                _sample(psutil.Process(process.pid), peaks)
+                root = psutil.Process(process.pid)
+                children |= set(root.children())
+                _sample(root, peaks)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.5)
+    seconds = time.perf_counter() - started
+    # The JVM ends after its parent, and must not slow the next run.
+    while any(map(_is_running, children)):
+        time.sleep(0.2)
     if process.returncode:
         raise SystemExit(f"{command[:4]} failed with status {process.returncode}: see {log}")
-    return {"seconds": time.perf_counter() - started} | peaks
+    return {"seconds": seconds} | peaks
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _sample(root: psutil.Process, peaks: dict) -> None:

@@ -2,12 +2,15 @@
 
 import gzip
 import re
+import shutil
 import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 import w2v_spark
 from benchmarks import peers
@@ -31,11 +34,20 @@ def flags(settings: dict) -> list[str]:
     return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
 
 
+def planned_memory(log: Path) -> dict:
+    """What the plan in a run's log asked for, in MB."""
+    pattern = r"ask for ([\d.]+) (.)B on the driver and ([\d.]+) (.)B"
+    asked = re.search(pattern, log.read_text()).groups()
+    driver, worker = (float(asked[at]) * (1000 if asked[at + 1] == "G" else 1) for at in (0, 2))
+    return {"planned_driver_mb": driver, "planned_worker_mb": worker}
+
+
 @dataclass(frozen=True)
 class Bench:
     corpus: Path
     evaluation: Path
     work: Path
+    repeats: int = 1
 
     @cached_property
     def tokens(self) -> Path:
@@ -68,11 +80,31 @@ class Bench:
                 out.writelines(lines[: int(share * len(lines))])
         return path
 
-    def run_ours(self, tokens: Path | None = None, **settings) -> tuple[dict, Path]:
+    def run_ours(
+        self, tokens: Path | None = None, environment: dict | None = None, **settings
+    ) -> tuple[dict, Path]:
         output = self.work / "model"
-        command = [sys.executable, "-m", "w2v_spark", "train", "--overwrite"]
+        shutil.rmtree(output, ignore_errors=True)
+        # With -P, the package comes from PYTHONPATH or the environment, and never from here.
+        command = [sys.executable, "-P", "-m", "w2v_spark", "train"]
         command += flags({"input": tokens or self.tokens, "output": output} | REFERENCE | settings)
-        return measure_process(command, self.work / "w2v-spark.log"), output
+        return measure_process(command, self.work / "w2v-spark.log", environment), output
+
+    def warm_caches(self, environment: dict | None = None, **settings) -> None:
+        """Have Numba's kernel and Java's classes cached. Java writes its archive as it ends."""
+        for _ in range(2):
+            self.run_ours(self.part("sample", 0.01), environment, **settings)
+
+    def zipf(self, words: int, tokens: int) -> Path:
+        """Every word once and the other tokens by Zipf's law, shuffled, in lines of 20."""
+        path = self.work / f"zipf-{words}-{tokens}.txt"
+        if not path.exists():
+            random, reach = np.random.default_rng(0), np.cumsum(1 / np.arange(1, words + 1))
+            drawn = np.searchsorted(reach, random.random(tokens - words) * reach[-1])
+            ids = pa.array(random.permutation(np.append(np.arange(words), drawn)))
+            rows = pa.ListArray.from_arrays(np.arange(0, tokens + 1, 20), ids.cast(pa.string()))
+            path.write_text("\n".join(pc.binary_join(rows, " ").to_pylist()))
+        return path
 
     def run_peer(self, trainer: str, reuse: bool = False, **settings) -> tuple[dict, Path]:
         """With `reuse`, for figures of quality alone, an earlier run's vectors will do."""

@@ -1,17 +1,23 @@
 """Real processes for the integration tests, on loopback, ended with all that they started."""
 
+import importlib.util
 import os
 import pty
 import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
+import venv
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
+SPARK_HOME = Path(importlib.util.find_spec("pyspark").origin).parent
+# Neither the workers nor the job may find this environment's Python by accident.
+ISOLATED = {"SPARK_HOME": SPARK_HOME, "PYSPARK_PYTHON": None, "PYTHONPATH": None}
 
 
 def run(*command, cwd=None, status=0, **environment):
@@ -86,3 +92,16 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def python_with(folder, *libraries):
+    """The flags for executors whose Python has only these libraries."""
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    for name in libraries:
+        for found in Path(sysconfig.get_path("platlib")).glob(f"{name}*"):
+            (packages / found.name).symlink_to(found)
+    return [
+        f"--conf=spark.pyspark.python={folder}/bin/python",
+        f"--conf=spark.pyspark.driver.python={sys.executable}",
+    ]

@@ -1,12 +1,8 @@
 """A standalone master and two workers, with the job shipped as docs/deployment.md says."""
 
-import importlib.util
 import sys
-import sysconfig
 import time
-import venv
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,15 +10,22 @@ import pyarrow.parquet as pq
 import pytest
 
 import w2v_spark
-from tests.integration.processes import BIN, PROJECT, free_port, run, running, wait_for
+from tests.integration.processes import (
+    BIN,
+    ISOLATED,
+    PROJECT,
+    SPARK_HOME,
+    free_port,
+    python_with,
+    run,
+    running,
+    wait_for,
+)
 from tests.planted import topic_sentences
 from w2v_spark.cli import main
 
 FLAGS = ["--dim=17", "--sample=0.01", "--epochs=4", "--rounds=8", "--partitions=4"]
 FLAGS += ["--warmup-tokens=500"]
-SPARK_HOME = Path(importlib.util.find_spec("pyspark").origin).parent
-# Neither the workers nor the job may find this environment's Python by accident.
-ISOLATED = {"SPARK_HOME": SPARK_HOME, "PYSPARK_PYTHON": None, "PYTHONPATH": None}
 LOW_LIMITS = {
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     "spark.kryoserializer.buffer.max": "1m",
@@ -77,19 +80,6 @@ def submit(cluster, *arguments):
     ]
 
 
-def python_with(folder, *libraries):
-    """The flags for executors whose Python has only these libraries."""
-    venv.create(folder, symlinks=True)
-    (packages,) = folder.glob("lib/python*/site-packages")
-    for name in libraries:
-        for found in Path(sysconfig.get_path("platlib")).glob(f"{name}*"):
-            (packages / found.name).symlink_to(found)
-    return [
-        f"--conf=spark.pyspark.python={folder}/bin/python",
-        f"--conf=spark.pyspark.driver.python={sys.executable}",
-    ]
-
-
 def training(output):
     return ["jobs/train.py", "--input=corpus.txt", f"--output={output}", *FLAGS]
 
@@ -131,7 +121,28 @@ def test_the_archive_is_all_they_need_and_a_killed_one_changes_nothing(cluster, 
     assert not [path for path in used if path.startswith((f"{sys.base_prefix}/lib/py", sys.prefix))]
 
 
-def test_the_zip_trains_a_model_above_sparks_size_limits(cluster, home, tmp_path):
+def test_parameters_on_executors_outlive_an_executor_and_then_the_driver(cluster, home, tmp_path):
+    python = python_with(tmp_path / "python", "numpy", "pyarrow", "numba", "llvmlite")
+    command = submit(cluster, *python, "--py-files", "dist/w2v_spark.zip")
+    command += ["--conf=spark.log.level=WARN", "--conf=spark.executor.cores=1"]
+    command += ["--conf=spark.cores.max=2", "--conf=spark.scheduler.minRegisteredResourcesRatio=1"]
+    command += [*training(tmp_path / "out/model"), "--parameters=executors", "--resume"]
+    log = tmp_path / "log"
+    with running(*command, log=log, cwd=home, **ISOLATED) as job:
+        wait_for("round 2/8", log, job)
+        executor_of(cluster[1][0]).kill()
+        wait_for("Checkpoint after round 5", log, job)
+        time.sleep(0.3)
+    assert "Lost executor" in log.read_text()
+    assert not (tmp_path / "out/model").exists()
+    assert "Resuming after round" in run(*command, cwd=home, **ISOLATED)
+    model, local = w2v_spark.load(tmp_path / "out/model"), w2v_spark.load(home / "local")
+    np.testing.assert_array_equal(model.vectors, local.vectors)
+    np.testing.assert_array_equal(model.output_vectors, local.output_vectors)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["model"]
+
+
+def test_the_zip_trains_a_model_above_sparks_size_limits_with_no_home(cluster, home, tmp_path):
     corpus, here, there = tmp_path / "corpus.txt", tmp_path / "here", tmp_path / "there"
     corpus.write_text("\n".join(topic_sentences(3000, topics=400)))
     flags = [f"--input={corpus}", "--dim=300", "--min-count=1", "--sample=0", "--epochs=1"]
@@ -141,6 +152,8 @@ def test_the_zip_trains_a_model_above_sparks_size_limits(cluster, home, tmp_path
     python = python_with(tmp_path / "python", "numpy", "pyarrow", "numba", "llvmlite")
     command = submit(cluster, *python, "--py-files", "dist/w2v_spark.zip")
     command += [f"--conf={name}={value}" for name, value in LOW_LIMITS.items()]
+    # As on YARN, where Numba must not try to keep its cache under HOME.
+    command += ["--conf=spark.executorEnv.HOME=/dev/null"]
     run(*command, "jobs/train.py", *flags, f"--output={there}", cwd=home, **ISOLATED)
     model = w2v_spark.load(there)
     assert model.vectors.nbytes > 4e6

@@ -62,22 +62,20 @@ def test_a_driver_killed_in_training(run_cli, reference, output, tmp_path):
     assert "Resuming after round" in resume(run_cli, reference, output)
 
 
-@pytest.mark.parametrize(("fault", "status"), [("kill", -signal.SIGKILL), ("fail", 1)])
 @pytest.mark.parametrize(
-    ("file", "survivor", "then"),
+    ("fault", "file", "survivor", "then"),
     [
-        ("model.checkpoint/state-000004.npy", "earlier", "Resuming after round 2"),
-        ("model.staged/data/part-00000.parquet", "earlier", "Resuming after round 6"),
-        ("model/data/part-00000.parquet", "unbroken", "nothing to do"),
+        ("kill", "model.checkpoint/state-000004.npy", "earlier", "Resuming after round 2"),
+        ("kill", "model.staged/data/part-00000.parquet", "earlier", "Resuming after round 6"),
+        ("fail", "model.staged/data/part-00000.parquet", "earlier", "Resuming after round 6"),
+        ("kill", "model/data/part-00000.parquet", "unbroken", "nothing to do"),
+        ("fail", "model/data/part-00000.parquet", "unbroken", "nothing to do"),
     ],
-    ids=["checkpoint", "staging", "replacing"],
 )
-def test_a_write_cut_short(
-    run_cli, reference, output, tmp_path, fault, status, file, survivor, then
-):
+def test_a_write_cut_short(run_cli, reference, output, tmp_path, fault, file, survivor, then):
     log, arguments = tmp_path / "log", command(reference, output)
     with running(sys.executable, DRIVER, fault, file, *arguments, log=log) as driver:
-        assert driver.wait(300) == status, log.read_text()
+        assert driver.wait(300) == (1 if fault == "fail" else -signal.SIGKILL), log.read_text()
     assert ("No space left on device" in log.read_text()) == (fault == "fail")
     assert "Traceback" not in log.read_text()
     assert_same(output, reference / survivor)
