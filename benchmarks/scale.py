@@ -1,7 +1,5 @@
 """Time and memory as the corpus and the partitions grow, beside the estimates."""
 
-
-
 from benchmarks.trials import Bench, planned_memory
 from w2v_spark.model.formats.store import read_manifest
 

@@ -3,9 +3,11 @@ import subprocess
 import sys
 
 import numpy as np
+import pyspark
 import pytest
 
 import w2v_spark
+from tests.integration.processes import free_port
 from tests.planted import topic_sentences
 
 FLAGS = ["--dim", "17", "--sample", "0", "--epochs", "2", "--rounds", "2", "--partitions", "3"]
@@ -54,6 +56,23 @@ def test_mistakes_get_one_message_before_spark_starts(corpus, tmp_path, flags, m
     assert done.returncode == 2
     (line,) = done.stderr.splitlines()
     assert message in line
+
+
+def test_a_connect_server_that_is_down_is_a_failure_to_retry(corpus, tmp_path):
+    if pyspark.__version__ < "4":
+        pytest.skip("needs Spark 4")
+    program = "import w2v_spark.cli as c, w2v_spark.spark.session as s\n"
+    program += "s.FIRST_CALL_RETRIES = 0; c.main()"
+    flags = [
+        "--input",
+        corpus,
+        "--output",
+        tmp_path / "m",
+        f"--master=sc://127.0.0.1:{free_port()}",
+    ]
+    done = run(sys.executable, "-c", program, "train", *flags)
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: No Spark Connect server answers at sc://127.0.0.1")
 
 
 def test_a_misspelt_key_in_the_job_file_is_refused(run_cli, tmp_path):

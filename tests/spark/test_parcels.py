@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from w2v_spark.spark import share as sharing
-from w2v_spark.spark.cluster import preferring, result_limit, task_slots
+from w2v_spark.spark.cluster import BOUNDED_BATCHES, preferring, result_limit, task_slots
 from w2v_spark.spark.parcels import Parcels, partition_number
 from w2v_spark.storage.work import WorkFolder
 
@@ -57,3 +57,10 @@ def test_preferred_properties_yield_to_the_user_and_the_server_and_are_undone(se
         assert (session.conf.get(mine), session.conf.get(fixed, None)) == ("7", None)
         assert session.conf.get("spark.sql.shuffle.partitions") == "2"
     assert session.conf.get(mine) == "10000"
+
+
+def test_batches_of_large_rows_are_bounded(spark):
+    rows = spark.range(0, 3000, 1, 1).selectExpr("repeat('x', 20000 + int(id))")
+    with preferring(spark, BOUNDED_BATCHES):
+        sizes = Parcels.of(rows).map(lambda batch: batch.nbytes).collect()
+    assert sum(sizes) > 60e6 > 2 * max(sizes)

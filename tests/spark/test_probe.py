@@ -4,12 +4,14 @@ import logging
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import w2v_spark
 from w2v_spark import machine
 from w2v_spark.errors import UserError
+from w2v_spark.spark.cluster import requested_slots, task_slots
 from w2v_spark.spark.probe import probe_workers
 
 
@@ -105,3 +107,28 @@ def test_a_python_that_is_not_there_is_named(spark, monkeypatch):
 def test_a_python_that_cannot_run_spark_is_explained(spark, python_that_first_runs):
     python_that_first_runs(without("pyspark"))
     assert "cannot start Spark's Python worker" in refusal(spark)
+
+
+def on_a_cluster(cores, **properties):
+    """As much of a classic session as tells its size."""
+    named = {f"spark.{name.replace('_', '.')}": str(value) for name, value in properties.items()}
+    context = SimpleNamespace(master="yarn", defaultParallelism=cores)
+    return SimpleNamespace(sparkContext=context, conf=named)
+
+
+@pytest.mark.parametrize(
+    ("session", "slots", "requested"),
+    [
+        (on_a_cluster(16, task_cpus=4), 4, 0),
+        (on_a_cluster(4, executor_instances=8, executor_cores=2), 4, 16),
+        (on_a_cluster(900, default_parallelism=900, cores_max=12), 12, 12),
+    ],
+)
+def test_slots_are_the_cores_that_tasks_can_have(session, slots, requested):
+    assert (task_slots(session), requested_slots(session)) == (slots, requested)
+
+
+def test_executors_that_are_still_arriving_are_warned_of(spark, monkeypatch, caplog):
+    monkeypatch.setattr("w2v_spark.spark.probe.requested_slots", lambda _: 16)
+    assert probe_workers(spark).slots == 2
+    assert "Only 2 of the 16 task slots" in caplog.text

@@ -1,9 +1,8 @@
 """The folders through which a run's processes pass bytes, which is far cheaper than the JVM."""
 
 import tempfile
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from pyspark.sql import SparkSession
 
@@ -11,7 +10,7 @@ from w2v_spark import storage
 from w2v_spark.errors import UserError
 from w2v_spark.spark.cluster import is_local, task_slots
 from w2v_spark.spark.parcels import Parcels
-from w2v_spark.storage.work import WorkFolder, discard
+from w2v_spark.storage.work import WorkFolder
 
 
 @contextmanager
@@ -27,9 +26,13 @@ def local_folder(spark: SparkSession) -> Iterator[WorkFolder | None]:
         yield WorkFolder(folder)
 
 
-def why_unshared(spark: SparkSession, folder: WorkFolder) -> str | None:
-    """Why the driver and the executors cannot pass files through this folder; None if they can."""
-    place, token = folder.new("probe"), uuid.uuid4().bytes
+def why_unshared(spark: SparkSession, folder: WorkFolder, is_sparks: bool) -> str | None:
+    """Why the driver and the executors cannot pass files through this folder; None if they can.
+
+    If it `is_sparks`, as one beside the output is, PyArrow must also find what Spark's connector
+    wrote there. Its own settings could otherwise take the same URI to another store.
+    """
+    place = folder.new("probe")
     question = storage.join(place, "driver")
 
     def answer(number: int) -> str | None:
@@ -41,15 +44,18 @@ def why_unshared(spark: SparkSession, folder: WorkFolder) -> str | None:
 
     slots = task_slots(spark)
     try:
-        with storage.arrow_only():
-            storage.write_bytes(question, token)
+        with nullcontext() if is_sparks else storage.arrow_only():
+            storage.write_bytes(question, b"?")
             try:
                 failures = Parcels.numbers(spark, slots).map(answer).collect()
-                if not any(failures) and len(storage.list_files(place)) <= slots:
-                    return "the driver does not see what the executors write there"
+                if problem := next(filter(None, failures), None):
+                    return problem
+                with storage.arrow_only():
+                    is_seen = len(storage.list_files(place)) > slots
             finally:
-                discard(place)
-                folder.sweep("probe")
+                storage.delete(place)
+                if not storage.list_files(folder.uri):
+                    storage.delete(folder.uri)
     except (OSError, UserError) as error:
-        return f"the driver cannot use it through PyArrow ({error})"
-    return next(filter(None, failures), None)
+        return f"the driver cannot use it ({error})"
+    return None if is_seen else "the driver does not see what the executors write there"

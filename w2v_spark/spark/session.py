@@ -9,10 +9,12 @@ from pyspark.sql import DataFrame, SparkSession
 
 from w2v_spark.errors import UserError
 from w2v_spark.spark.cluster import is_connect
-from w2v_spark.spark.errors import SPARK_ERRORS, plain_user_errors, reason_of
+from w2v_spark.spark.errors import SPARK_ERRORS, plain_user_errors
 from w2v_spark.storage import redact
 
 _INSTALL_CONNECT = "In a clone: pip install '.[connect]' (docs/deployment.md)."
+# These take about 20 seconds.
+FIRST_CALL_RETRIES = 5
 
 
 @contextmanager
@@ -61,15 +63,29 @@ def _connected(url: str) -> Iterator[SparkSession]:
         raise UserError(f"Spark Connect lacks a library: {error} {_INSTALL_CONNECT}") from None
     except ValueError as error:
         raise UserError(redact(f"Cannot use {url}: {error} Write sc://HOST:PORT.")) from None
-    try:
-        version = spark.version
-    except SPARK_ERRORS as failure:
-        raise ConnectionError(f"Cannot reach {redact(url)}: {reason_of(failure)}.") from None
+    version = _server_version(spark, url)
     try:
         _check_version(version, "server")
         yield spark
     finally:
         spark.stop()
+
+
+def _server_version(spark: SparkSession, url: str) -> str:
+    """The client would try a wrong address for ten minutes, so this first call gives up sooner."""
+    from pyspark.sql.connect.client.retries import DefaultPolicy
+
+    patient = spark.client.get_retry_policies()
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=FIRST_CALL_RETRIES)])
+    try:
+        version = spark.version
+    except SPARK_ERRORS:
+        raise ConnectionError(
+            f"No Spark Connect server answers at {redact(url)}. Check the address and its "
+            "credentials, or start the server."
+        ) from None
+    spark.client.set_retry_policies(patient)
+    return version
 
 
 def _check_version(version: str, side: str) -> None:

@@ -6,6 +6,7 @@ They live only as long as the run, which alone reads them.
 import mmap
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from w2v_spark import storage
 
 # Arrays are used where they lie, so each starts on a cache line.
 _ALIGNMENT = 64
+# An object store is slow to answer, so it is asked for this many values at once.
+_REQUESTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,18 @@ def read_bundles(bundles: Sequence[Bundle], keys: range) -> Iterator[tuple[int, 
         for number, bundle in enumerate(bundles)
         for place in np.flatnonzero((bundle.keys >= keys.start) & (bundle.keys < keys.stop))
     ]
-    return ((key, bundles[number].read(place)) for key, number, place in sorted(found))
+    found.sort()
+
+    def item(entry: tuple[int, int, int]) -> tuple[int, Any]:
+        key, number, place = entry
+        return key, bundles[number].read(place)
+
+    if not found or not storage.is_remote(bundles[found[0][1]].uri):
+        yield from map(item, found)
+        return
+    with ThreadPoolExecutor(_REQUESTS) as threads:
+        for first in range(0, len(found), _REQUESTS):
+            yield from threads.map(item, found[first : first + _REQUESTS])
 
 
 def _pieces(value: Any) -> Iterator[bytes | memoryview]:

@@ -62,7 +62,7 @@ class Places:
             return None if self.work else "With no --output, the executors have no work folder"
         folder = WorkFolder(uri)
         if not self._dry_run:
-            if problem := why_unshared(self._spark, folder):
+            if problem := why_unshared(self._spark, folder, not self._settings.work_dir):
                 return storage.redact(f"The work folder {uri} will not do, as {problem}")
             self._sweep(folder)
             self._cleanup.callback(self._sweep, folder)

@@ -30,7 +30,7 @@ def publish_model(attempt: Attempt, model: Model, work: WorkFolder | None) -> Mo
     else:
         output = output if storage.is_remote(output) else storage.resolve(output)
         beside = WorkFolder(storage.sibling(output, ".work"))
-        if work != beside and (problem := why_unshared(attempt.spark, beside)):
+        if work != beside and (problem := why_unshared(attempt.spark, beside, is_sparks=True)):
             log.info("The driver writes the model to its output, as %s", storage.redact(problem))
             publish(model, output, overwrite)
         else:
