@@ -111,8 +111,6 @@ class Word2Vec(Estimator[Word2VecModel], Word2VecParams, MLReadable["Word2Vec"],
     def _values(self) -> dict[str, Any]:
         """The Params as settings."""
         values = {name: self.getOrDefault(name) for name in SETTING_OF if self.isDefined(name)}
-        if not values["subwords"]:
-            del values["subwords"]
         # MLlib takes negative seeds.
         values["seed"] %= 2**63
         for name in _CAPPED:

@@ -2,13 +2,13 @@
 
 import pyarrow as pa
 
-from w2v_spark.core.text.buffers import places_in, strings
+from w2v_spark.core.text.buffers import places_in
 from w2v_spark.model.model import Model
 
 
 def labels_of(model: Model) -> pa.RecordBatch:
     """`word` and the model's descriptive columns, a row for each id."""
-    words = strings(model.words)
+    words = model.word_array
     columns = {"word": words.cast(pa.string())}
     if model.items is not None:
         rows = places_in(words, model.items["word"].cast(words.type).combine_chunks())

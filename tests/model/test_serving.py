@@ -1,0 +1,36 @@
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.serving import documented_shop
+from tests.model.samples import random_model, shop_model
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.model.formats import serving
+from w2v_spark.model.recommend import Recommender
+
+WEIGHTS = {
+    "scoring": {"sharpness": 0.7, "popularity": 1.2, "likeness": 1, "decay": 0.8},
+    "history_scoring": {"sharpness": 0.4, "popularity": 0.3, "likeness": 3, "decay": 0.5},
+}
+
+
+@pytest.mark.parametrize("history", [False, True])
+def test_the_documented_recipe_on_faiss_gives_the_models_lists(tmp_path, monkeypatch, history):
+    monkeypatch.setattr(serving, "_BLOCK_ITEMS", 128)
+    model = random_model(500, manifest=WEIGHTS)
+    serving.export_serving(model, path := str(tmp_path / "shop.parquet"), history=history)
+    shop, random = documented_shop()(path), np.random.default_rng(0)
+    baskets = [random.integers(0, 500, size).tolist() for size in random.integers(1, 12, 100)]
+    ranked = Recommender.of(model, history=history).rank(Sentences.from_lists(baskets), 10)
+    for basket, ids, scores in zip(baskets, *ranked, strict=True):
+        expected = {model.words[row]: score for row, score in zip(ids, scores, strict=True)}
+        found = shop.recommend(["unknown", *(model.words[row] for row in basket)])
+        assert dict(found) == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_table_has_ids_and_names_and_stops_at_the_limit(tmp_path):
+    serving.export_serving(shop_model(), path := str(tmp_path / "shop.parquet"), limit=2)
+    assert pq.read_table(path, columns=["word", "name", "count"]).to_pylist() == [
+        {"word": "A1", "name": "Mug", "count": 40},
+        {"word": "B2", "name": "Tea Pot", "count": 30},
+    ]
