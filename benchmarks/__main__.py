@@ -11,6 +11,7 @@ from benchmarks import (
     partitions,
     phrases,
     plots,
+    projection,
     queries,
     rounds,
     scale,
@@ -24,6 +25,7 @@ SECTIONS = {
     "peers": speed.other_peers,
     "rounds": rounds.beside_the_release,
     "large": large.on_executors,
+    "projection": projection.clusters,
     "unseen": unseen.beside_fasttext,
     "kernels": kernels.one_core,
     "scale": scale.growth,
@@ -36,7 +38,7 @@ SECTIONS = {
 }
 FORMATS = {"analogy": ".1f", "men": ".3f", "ratio": ".1f", "rate": "g", "seconds": ".1f"}
 FORMATS |= dict.fromkeys(("semantic", "syntactic", "typos", "round_seconds"), ".1f")
-FORMATS |= {"simlex": ".3f", "rare_words": ".3f", "round_driver_cpu": ".2f"}
+FORMATS |= {"simlex": ".3f", "rare_words": ".3f", "round_driver_cpu": ".2f", "minutes": ".1f"}
 
 
 def table(rows):
