@@ -33,7 +33,7 @@ def settle_fits(settings: "Settings", earlier: Model | None) -> "Settings":
     return settings
 
 
-def refine(model: Model, settings: "Settings", base: Model | None = None) -> Model:
+def refine(model: Model, settings: "Settings") -> Model:
     """The model with the fits asked for. Data that allows none costs a warning, not the run."""
     try:
         if settings.subwords:

@@ -42,6 +42,7 @@ def new_item_fields(model: Contents, more: Any = None) -> dict[str, Any]:
             "New items need names or categories, for the trained items too. Give --item-table or "
             "--name-column; in Python, a table with the columns word and name."
         )
+    items = items.select([name for name in items.column_names if name != INFERRED])
     words = items["word"].combine_chunks().cast(pa.large_string())
     rows = ids_among(model.word_array, words)
     trained, new = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)

@@ -1,6 +1,5 @@
 """Scores on analogies and word pairs. Case is ignored, and words with no vector are skipped."""
 
-import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +12,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.model.contents import Contents
 from w2v_spark.model.matrices import read_rows, take_rows
 from w2v_spark.model.scores.questions import Analogies, Pairs, read_questions
+from w2v_spark.model.scores.uncertainty import correlation_error, share_error
 from w2v_spark.model.search import top_k, unit_rows
 from w2v_spark.storage import redact
 
@@ -58,7 +58,7 @@ def _score_analogies(model: Contents, analogies: Analogies, limit: int) -> dict[
     def summary(rows: slice) -> dict[str, Any]:
         count = int(answered[rows].sum())
         score = int(correct[rows].sum()) / max(count, 1)
-        error = math.sqrt(score * (1 - score) / count) if count else None
+        error = share_error(score, count) if count else None
         return _summary(score, error, count, len(asked[rows]))
 
     sections, start = [], 0
@@ -86,13 +86,10 @@ def _score_pairs(model: Contents, pairs: Pairs) -> dict[str, Any]:
     cosines = unit_rows(vectors.reshape(-1, 2, model.dim)[answered]).prod(axis=1).sum(axis=1)
     varied = len(np.unique(given)) > 1 and len(np.unique(cosines)) > 1
     score = float(np.corrcoef(_ranks(given), _ranks(cosines))[0, 1]) if varied else 0.0
-    error = None
-    if varied and len(given) > 3:
-        # The variance of Fisher's z for a rank correlation, carried back to the score.
-        error = (1 - score**2) * math.sqrt((1 + score**2 / 2) / (len(given) - 3))
-    summary = _summary(score, error, len(given), len(answered))
+    error = correlation_error(score, len(given)) if varied and len(given) > 3 else None
+    summary = _summary(score, error, len(given), len(pairs.pairs))
     if model.subwords is not None:
-        summary["composed"] = int(composed.reshape(-1, 2).any(axis=1)[answered].sum())
+        summary["composed"] = int((composed.reshape(-1, 2).any(axis=1) & answered).sum())
     return summary
 
 
