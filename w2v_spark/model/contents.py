@@ -83,6 +83,11 @@ class Contents:
         """A pickle stands alone: it has every matrix, and none of the caches."""
         return self.in_memory()._parts() | {"tokenizer_function": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of release 0.1.0 lacks the later fields, and has caches."""
+        names = state.keys() & {each.name for each in dataclasses.fields(self)}
+        Contents.__init__(self, **{name: state[name] for name in names})
+
     @property
     def dim(self) -> int:
         return int(self.input_rows.shape[1])

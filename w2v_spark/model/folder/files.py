@@ -41,7 +41,11 @@ class Claim:
     @classmethod
     def take(cls, folder: str) -> "Claim":
         claim = cls(folder, uuid.uuid4().hex.encode())
-        storage.write_bytes(storage.join(folder, UNFINISHED), claim.token)
+        try:
+            storage.write_bytes(storage.join(folder, UNFINISHED), claim.token)
+        except FileNotFoundError:
+            # A writer that has just finished deleted the folder as we made it.
+            storage.write_bytes(storage.join(folder, UNFINISHED), claim.token)
         return claim
 
     def write(self, name: str, content: bytes | pa.Buffer) -> None:
