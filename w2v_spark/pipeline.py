@@ -15,10 +15,10 @@ from w2v_spark.run.start import Start, carried_over
 from w2v_spark.settings import Settings
 from w2v_spark.spark.cluster import is_local
 from w2v_spark.spark.session import session_of
-from w2v_spark.stages.attempt import Attempt
 from w2v_spark.stages.corpus.prepare import prepare_corpus
 from w2v_spark.stages.source import open_source
 from w2v_spark.stages.train.assemble import assemble_model
+from w2v_spark.stages.train.attempt import Attempt
 from w2v_spark.stages.train.encode import encode
 from w2v_spark.stages.train.plan import Planner
 from w2v_spark.stages.train.publish import publish_model

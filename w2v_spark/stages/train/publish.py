@@ -13,7 +13,7 @@ from w2v_spark.model.formats.store import publish
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.folders import why_unshared
 from w2v_spark.spark.parcels import Parcels
-from w2v_spark.stages.attempt import Attempt
+from w2v_spark.stages.train.attempt import Attempt
 from w2v_spark.storage.bundles import Bundle
 from w2v_spark.storage.work import WorkFolder
 

@@ -13,7 +13,7 @@ from w2v_spark.errors import DeadEndError
 from w2v_spark.run.blocks import StoredBlocks
 from w2v_spark.run.identity import Identity
 from w2v_spark.run.origin import Origin
-from w2v_spark.stages.attempt import Attempt
+from w2v_spark.stages.train.attempt import Attempt
 from w2v_spark.stages.train.encode import Cells
 from w2v_spark.stages.train.on_driver import DriverHome
 from w2v_spark.stages.train.on_executors import ExecutorsHome
