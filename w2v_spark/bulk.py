@@ -127,7 +127,8 @@ def _settings(column: str | None, grouping: dict[str, Any]) -> BasketSourceSetti
     if stray := sorted(grouping.keys() - GROUPING):
         listed = ", ".join(sorted(GROUPING))
         raise UserError(f"There is no argument '{stray[0]}'. Those that read rows are {listed}.")
-    return BasketSourceSettings(**{"text_column": column} | grouping)
+    values: dict[str, Any] = {"text_column": column, **grouping}
+    return BasketSourceSettings(**values)
 
 
 def _allowed(model: Model, only: Ids, exclude: Ids, category: Categories) -> Bools | None:

@@ -96,11 +96,11 @@ class Word2Vec(Estimator[Word2VecModel], Word2VecParams, MLReadable["Word2Vec"],
     def _trained(self, tokens: DataFrame) -> Model:
         """Where there is nothing to learn, MLlib gives its first random vectors, and so do we."""
         values = self._values()
-        if values["epochs"] == 0:
-            return untrained_model(tokens, Settings(**values | {"epochs": 1}), "maxIter is 0")
-        if values["max_sentence_length"] == 1:
-            settings = Settings(**values | {"max_sentence_length": 2})
-            return untrained_model(tokens, settings, "maxSentenceLength is 1")
+        for name, idle in (("maxIter", 0), ("maxSentenceLength", 1)):
+            if values[SETTING_OF[name]] == idle:
+                # `Settings` refuses a value with which nothing trains.
+                values[SETTING_OF[name]] += 1
+                return untrained_model(tokens, Settings(**values), f"{name} is {idle}")
         settings = Settings(**values)
         try:
             return train(tokens, settings)

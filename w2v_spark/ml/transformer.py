@@ -13,7 +13,6 @@ from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.types import ArrayType, StringType
 
-from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.errors import UserError
 from w2v_spark.ml.messages import naming_params
 from w2v_spark.ml.params import Word2VecParams
@@ -113,7 +112,7 @@ class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], ML
         session: Any = spark
         key = session.session_id if is_connect(spark) else session.conf.get("spark.app.id")
         if key not in self._sent:
-            check_room(spark, self.model, needs=libraries_for(self.model.tokenizer.name))
+            check_room(spark, self.model)
             self._sent[key] = share_model(spark, self.model.with_matrix("input"))
         return self._sent[key]
 
