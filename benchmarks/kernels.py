@@ -109,7 +109,7 @@ def _time_in_process(case, kernel, cpu):
 
 
 def _time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
-    from w2v_spark.core.merge.parameters import Parameters
+    from w2v_spark.core.merge.parameters import Layout
     from w2v_spark.core.plan.dealing import Chunk
     from w2v_spark.core.plan.schedule import Plan
     from w2v_spark.core.round.train import train_chunks
@@ -121,7 +121,7 @@ def _time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
         architecture, objective, WINDOW, negative=NEGATIVE, sample=sample, sample_formula="word2vec"
     )
     task = Tables.of(form, counts, huffman_tree(counts) if objective == "hierarchical" else None)
-    replica = Replica.of(Parameters.initial(len(counts), len(counts), dim, seed=1).matrix)
+    replica = Replica.of(Layout(len(counts), len(counts), dim).initial_matrix(1))
     plan = Plan(1, 1, 1, 1, warmup_tokens=0, learning_rate=0.025, kernel=kernel)
     (round_,) = plan.schedule()
     # The first call compiles.

@@ -9,6 +9,7 @@ import numpy as np
 from w2v_spark import storage
 from w2v_spark.core.arrays import Floats
 from w2v_spark.core.merge.parameters import Layout
+from w2v_spark.storage.work import work_file
 
 
 class _DamagedError(OSError):
@@ -74,6 +75,6 @@ def write_block(folder: str, number: int, rows: Floats) -> tuple[str, int]:
         f"{number:04}-{uuid.uuid4().hex[:8]}.f32",
         np.ascontiguousarray(rows, "<f4").data,
     )
-    with storage.arrow_only(), storage.writer(storage.join(folder, name)) as file:
+    with work_file(storage.join(folder, name)) as file:
         file.write(content.cast("B"))
     return name, zlib.crc32(content)

@@ -55,10 +55,12 @@ class Checkpoint:
         """None, with a warning, where they are damaged, as after a power cut."""
         found: Floats | StoredBlocks | None
         if self.blocks:
-            # The record has no credentials, and the work folder's URI may.
-            folder = (work and work.find(self.blocks["folder"])) or self.blocks["folder"]
-            stored = StoredBlocks(layout, folder, list(map(tuple, self.blocks["files"])))
-            found = stored if stored.are_whole() else None
+            # The work folder may have moved since, or have credentials, which the record lacks.
+            recorded, files = self.blocks["folder"], list(map(tuple, self.blocks["files"]))
+            folders = [work.own(recorded)] if work else []
+            folders += [] if work and storage.is_remote(recorded) else [recorded]
+            candidates = (StoredBlocks(layout, folder, files) for folder in folders)
+            found = next(filter(StoredBlocks.are_whole, candidates), None)
         else:
             found = self._checked_array(layout)
         if found is None:
@@ -87,13 +89,13 @@ class Checkpoints:
         self._write_seconds: float | None = None
         self._last = time.monotonic()
 
-    def latest(self) -> Checkpoint | None:
+    def latest(self, warns: bool = True) -> Checkpoint | None:
         names = [name for name in sorted(self._own_files()) if name.endswith(".json")]
         # The newest may have been cut short by a kill, and then the one before it is whole.
         for name in reversed(names):
             if checkpoint := self._read(storage.join(self.folder, name)):
                 return checkpoint
-        if names:
+        if names and warns:
             _warn_of_damage(storage.join(self.folder, names[-1]))
         return None
 

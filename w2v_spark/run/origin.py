@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
-from w2v_spark.core.merge.parameters import Layout, Parameters
+from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.model.matrices import Rows, read_rows, step_of
 from w2v_spark.run.start import Start
 
@@ -34,8 +34,7 @@ class Origin:
             yield from _in_parts(words + places, outputs)
 
     def whole(self) -> Floats:
-        layout = self.layout
-        matrix = Parameters.initial(layout.words, layout.outputs, layout.dim, self.seed).matrix
+        matrix = self.layout.initial_matrix(self.seed)
         for rows, values in self.carried():
             matrix[rows] = values
         return matrix

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from w2v_spark.core.arrays import Floats
@@ -16,7 +16,7 @@ from w2v_spark.run.blocks import StoredBlocks
 from w2v_spark.run.checkpoints import Checkpoints
 from w2v_spark.run.identity import Identity
 from w2v_spark.storage import redact
-from w2v_spark.storage.work import WorkFolder
+from w2v_spark.storage.work import WorkFolder, discard_left
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -39,8 +39,13 @@ class Recovery:
         self._output, self._overwrite = settings.output or "", settings.overwrite
         store = Checkpoints(self._output, settings.checkpoint_seconds) if self._output else None
         self._store = None if dry_run else store
-        self._checkpoint = store.latest() if store and settings.resume else None
-        self._blocks_folder = self._checkpoint.blocks_folder if self._checkpoint else None
+        latest = None
+        # Without --resume the checkpoint is only kept safe, until training begins afresh.
+        with suppress(*() if settings.resume else (UserError,)):
+            latest = store.latest(warns=settings.resume) if store else None
+        self._checkpoint = latest if settings.resume else None
+        self._blocks_folder = latest.blocks_folder if latest else None
+        self._resumed_folder: str | None = None
         self._published = read_manifest(self._output) if settings.resume else None
         self._is_in_place = any(model.manifest == self._published for model in earlier)
 
@@ -83,6 +88,8 @@ class Recovery:
         if checkpoint is None or parameters is None:
             self.forget()
             return None
+        if isinstance(parameters, StoredBlocks):
+            self._resumed_folder = parameters.folder
         log.info("Resuming after round %d", checkpoint.state.history[-1]["round"])
         return checkpoint.state, parameters
 
@@ -91,7 +98,7 @@ class Recovery:
     ) -> None:
         if self._store and self._store.save_if_due(state, parameters, identity.to_json()):
             blocks = parameters if isinstance(parameters, StoredBlocks) else None
-            self._blocks_folder = blocks.folder if blocks else None
+            self._vouch_for(blocks.folder if blocks else None)
 
     def needed_folders(self) -> list[str]:
         """The blocks that the checkpoint vouches for, which must outlive this attempt."""
@@ -100,7 +107,7 @@ class Recovery:
     def forget(self) -> None:
         if self._store:
             self._store.remove()
-            self._blocks_folder = None
+            self._vouch_for(None)
 
     @contextmanager
     def forgetting_dead_ends(self) -> Iterator[None]:
@@ -110,6 +117,12 @@ class Recovery:
         except (DeadEndError, GateError):
             self.forget()
             raise
+
+    def _vouch_for(self, folder: str | None) -> None:
+        # The blocks that it resumed from may lie in a work folder that this run does not sweep.
+        if self._resumed_folder:
+            discard_left(self._resumed_folder)
+        self._blocks_folder, self._resumed_folder = folder, None
 
     def _difference_from_published(self, identity: Identity) -> str | None:
         if self._published is None:

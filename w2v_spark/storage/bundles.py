@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from w2v_spark import storage
+from w2v_spark.storage.work import work_file
 
 # Arrays are used where they lie, so each starts on a cache line.
 _ALIGNMENT = 64
@@ -33,7 +34,7 @@ class Bundle:
     @classmethod
     def write(cls, uri: str, items: Iterable[tuple[int, Any]]) -> "Bundle":
         keys, offsets = [], [0]
-        with storage.arrow_only(), storage.writer(uri) as file:
+        with work_file(uri) as file:
             for key, value in items:
                 keys.append(key)
                 offsets.append(offsets[-1] + sum(map(file.write, _pieces(value))))

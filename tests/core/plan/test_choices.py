@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from w2v_spark.core.merge.parameters import Parameters
+from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.core.plan import choices as planning
 from w2v_spark.core.plan.costs import Workload
 from w2v_spark.core.plan.footprint import replica_bytes
@@ -93,7 +93,7 @@ def test_a_toy_vocabulary_is_stable_at_the_automatic_rate(kernel, architecture, 
         Tables.of(form, counts),
         planning.choose_learning_rate(Workload(form, counts, 8), 1, False),
     )
-    replica = Replica.of(Parameters.initial(words, words, 100, seed=1).matrix)
+    replica = Replica.of(Layout(words, words, 100).initial_matrix(1))
     windows = Windows.draw(Sentences.from_lists([ids.tolist()]), task, random)
     kernel.train(replica, task, windows, (rate, rate), 1)
     assert np.linalg.norm(replica.matrix, axis=1).max() < 50

@@ -92,9 +92,9 @@ def test_the_rate_only_falls_over_billions_of_tokens(plan):
 
 def test_a_rounds_loss_weighs_each_replica_by_its_predictions():
     reports = [
-        Report(0, Loss(6.0, 3), None),
-        Report(1, Loss(), None),
-        Report(2, Loss(6.0, 1), None),
+        Report(Loss(6.0, 3), None),
+        Report(Loss(), None),
+        Report(Loss(6.0, 1), None),
     ]
     plan = Plan(TOKENS, 1, 3, 1, 0, 0.05)
     state = State(plan).after(next(plan.schedule()), Outcome.of(reports, [1.0]), 0.1)

@@ -112,8 +112,13 @@ def test_a_run_resumes_in_either_home(spark, corpus, expected, tmp_path, caplog,
     with pytest.raises(Killed):
         train(spark, corpus, stop_in=2, parameters=first, **run)
     assert len(list(tmp_path.glob("model.work/*"))) == (first == "executors")
+    # Neither a refused run without --resume nor a move of the whole folder loses the checkpoint.
+    with pytest.raises(UserError, match="no column 'typo'"):
+        train(spark, corpus, parameters=then, output=run["output"], text_column="typo")
+    tmp_path = tmp_path.rename(tmp_path.with_name(f"{tmp_path.name}-moved"))
     with caplog.at_level(logging.INFO):
-        assert_same(train(spark, corpus, parameters=then, **run), expected)
+        model = train(spark, corpus, parameters=then, **run | {"output": tmp_path / "model"})
+    assert_same(model, expected)
     assert "Resuming after round 1" in caplog.text
     assert names(tmp_path) == ["model"]
 

@@ -54,27 +54,10 @@ class Layout:
             rows *= 2 / self.dim
         return rows
 
-
-@dataclass(frozen=True, eq=False)
-class Parameters:
-    """Both matrices as one float32 array."""
-
-    matrix: Floats
-    words: int
-
-    @classmethod
-    def initial(cls, words: int, outputs: int, dim: int, seed: int) -> "Parameters":
-        layout = Layout(words, outputs, dim)
-        matrix = np.zeros((layout.rows, dim), np.float32)
-        for number, block in enumerate(layout.blocks):
-            if block.start < words:
-                matrix[block] = layout.initial(number, seed)
-        return cls(matrix, words)
-
-    @property
-    def inputs(self) -> Floats:
-        return self.matrix[: self.words]
-
-    @property
-    def outputs(self) -> Floats:
-        return self.matrix[self.words :]
+    def initial_matrix(self, seed: int) -> Floats:
+        """All blocks before training, as one array."""
+        matrix = np.zeros((self.rows, self.dim), np.float32)
+        for number, block in enumerate(self.blocks):
+            if block.start < self.words:
+                matrix[block] = self.initial(number, seed)
+        return matrix

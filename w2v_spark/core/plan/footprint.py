@@ -16,9 +16,8 @@ BYTES_A_CHUNK_TOKEN = 50
 
 @dataclass(frozen=True)
 class Footprint:
-    """`rows` is what the largest cell trains. The rest is bytes, outside the JVM's heap."""
+    """The bytes of the driver's Python and of a task's, which lie outside the JVM's heap."""
 
-    rows: int
     driver: int
     worker: int
 
@@ -38,7 +37,7 @@ class Footprint:
             # A copy is made to be sent; or, at the end of an update, of the rows as they began.
             driver += int(model * (1 + (1 if is_update else sent_share)))
             worker += 0 if site.has_folder else int(model * sent_share)
-        return cls(rows, driver, worker)
+        return cls(driver, worker)
 
 
 def replica_bytes(rows: int, dim: int) -> int:

@@ -37,7 +37,6 @@ Rates = tuple[float, float]
 class Report:
     """A replica's loss and, from a few replicas, the second moments of its inputs and outputs."""
 
-    cell: int
     loss: Loss
     moments: tuple[Floats, Floats] | None
 
@@ -91,7 +90,7 @@ class RoundJob:
                 first = self.layout.blocks[number].start
                 yield number, Delta.of(rows - first, change, activity, self.plan.is_compact)
 
-        return Report(cell.number, loss, moments), deltas()
+        return Report(loss, moments), deltas()
 
     def rules(self, reports: Sequence[Report]) -> tuple[Rule, Rule]:
         """How to merge the blocks of inputs and those of outputs. `reports` are by cell."""

@@ -35,6 +35,8 @@ def count_words(
     """The `limit` commonest words seen `min_count` times, and every known word that occurs."""
     known = strings([]) if known is None else known.cast(pa.large_string())
     buckets = tokens.buckets
+    # Hashing spreads words so evenly that no bucket has more of the commonest than this.
+    rare_in_bucket = min(most_rare, 2 * most_rare // buckets + 1000)
     shared_known = share(tokens.spark, known)
 
     def count_partition(
@@ -66,7 +68,7 @@ def count_words(
 
         (words,) = running_sums(tallies(), max_keys=None)
         total.update(tokens=int(words.counts.sum()), distinct_words=len(words))
-        chosen = _choose(words, min_count, limit, shared_known.value, most_rare)
+        chosen = _choose(words, min_count, limit, shared_known.value, rare_in_bucket)
         yield Tally.concatenate(chosen), total, int(words.counts.max(initial=0))
 
     counted = tokens.blocks.then(count_partition).exchange(buckets).then(select).collect()

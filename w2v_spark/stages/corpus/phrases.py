@@ -62,5 +62,6 @@ def learn_pass(
 
 
 def join_phrases(blocks: Parcels[CountedTokens], phrases: Phrases) -> Parcels[CountedTokens]:
-    # Spark broadcasts a large closure by itself, and drops it with the job.
-    return blocks.map(lambda item: (phrases.apply(item[0]), item[1]))
+    # Not released, since a lost cache is computed again.
+    shared = share(blocks.frame.sparkSession, phrases)
+    return blocks.map(lambda item: (shared.value.apply(item[0]), item[1]))

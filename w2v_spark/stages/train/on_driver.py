@@ -92,7 +92,8 @@ class DriverHome:
                 rows[block] = to_send(self.parameters[block], compact=True)
 
             list(threads.map(round_off, job.layout.blocks))
-        if self._folder:
+        # From an object store, each replica would fetch them all.
+        if self._folder and not storage.is_remote(self._folder.uri):
             place = self._folder.new("rows")
             cleanup.callback(discard, place)
             return Bundle.write(storage.join(place, "all"), [(0, rows)]).map_first

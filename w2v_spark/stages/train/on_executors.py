@@ -49,7 +49,7 @@ class ExecutorsHome:
     ) -> None:
         self._spark, self._cells, self._origin, self._folder = spark, cells, origin, folder
         self._layout = origin.layout
-        if isinstance(resumed, StoredBlocks) and folder.find(resumed.folder):
+        if isinstance(resumed, StoredBlocks) and folder.own(resumed.folder) == resumed.folder:
             self.parameters = resumed
         elif resumed is not None:
             self.parameters = StoredBlocks.copy_of(resumed, self._layout, folder.new("blocks"))
@@ -71,12 +71,12 @@ class ExecutorsHome:
             cleanup.callback(trained.release)
             reports = [report for _, report in trained.read(report_keys(job))]
             with one_blas_thread():
-                rules = job.rules(reports)
+                rules = self._write([(0, job.rules(reports))], cleanup)
 
             def merge(number: int) -> tuple[Floats, float]:
                 rows, deltas = before.block(number), trained.read(delta_keys(job, number))
                 total = job.total(number, (delta for _, delta in deltas))
-                return rows, job.merge(number, rows, total, rules)
+                return rows, job.merge(number, rows, total, rules.read(0))
 
             return Outcome.of(reports, self._rewrite(merge))
 

@@ -41,33 +41,38 @@ class Places:
         dry_run: bool,
     ) -> None:
         self._spark, self._settings, self._dry_run = spark, settings, dry_run
-        self._spared, self._cleanup = spared, cleanup
+        self._spared = spared
         self.passing = cleanup.enter_context(local_folder(spark))
         self.work: WorkFolder | None = None
+        uri = self._work_uri()
+        # Where the work folder is or would be. An earlier attempt may have used it.
+        self.named = WorkFolder(uri) if uri else None
+        if not dry_run:
+            cleanup.callback(self._sweep)
         is_wanted = settings.parameters == "executors" or settings.work_dir
         if is_wanted and (problem := self.open_work()):
             raise UserError(f"{problem}. {_REMEDY}")
-        # An earlier attempt may have used the executors, whatever this one does.
-        earlier = None if self.work or dry_run else self._work_uri()
-        if earlier and storage.kind(earlier):
-            cleanup.callback(self._sweep, WorkFolder(earlier))
+
+    @property
+    def passes_locally(self) -> bool:
+        """Whether tasks can read a few rows of a file in `passing`, without fetching all of it."""
+        return self.passing is not None and not storage.is_remote(self.passing.uri)
 
     def open_work(self) -> str | None:
         """Set `work`, or say why there can be none. A dry run takes the folder on trust."""
         if self.work:
             return None
-        uri = self._work_uri()
-        if uri is None:
+        folder = self.named
+        if folder is None:
             self.work = self.passing
             return None if self.work else "With no --output, the executors have no work folder"
-        folder = WorkFolder(uri)
-        if not self._dry_run:
-            if problem := why_unshared(self._spark, folder, not self._settings.work_dir):
-                return storage.redact(f"The work folder {uri} will not do, as {problem}")
-            self._sweep(folder)
-            self._cleanup.callback(self._sweep, folder)
-            self.passing = self.passing or folder
-        self.work = folder
+        if self._dry_run:
+            self.work = folder
+        elif problem := why_unshared(self._spark, folder, not self._settings.work_dir):
+            return storage.redact(f"The work folder {folder.uri} will not do, as {problem}")
+        else:
+            self.work, self.passing = folder, self.passing or folder
+            self._sweep()
         return None
 
     def _work_uri(self) -> str | None:
@@ -83,7 +88,9 @@ class Places:
             return None
         return uri if storage.is_remote(uri) else storage.resolve(uri)
 
-    def _sweep(self, folder: WorkFolder) -> None:
+    def _sweep(self) -> None:
         # Litter must not hide the run's own failure, and the next run sweeps again.
         with suppress(OSError, UserError):
-            folder.sweep(spared=self._spared())
+            # PyArrow is not tried on a store that only Spark's connector may know.
+            if self.named and (self.work or storage.kind(self.named.uri)):
+                self.named.sweep(spared=self._spared())

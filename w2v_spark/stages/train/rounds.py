@@ -30,11 +30,11 @@ def choose_site(planner: Planner, plan: Plan, places: Places) -> Site:
     on_driver = wish != "executors"
     # Without an output, the model has to come to the driver in the end.
     may_move = wish == "auto" and planner.settings.output
-    if may_move and planner.prefers_executors(plan, places.passing is not None):
+    if may_move and planner.prefers_executors(plan, places.passes_locally):
         if problem := places.open_work():
             log.warning("%s. So the parameters stay on the driver; --work-dir frees it.", problem)
         on_driver = problem is not None
-    return Site(planner.workers.slots, on_driver, not on_driver or places.passing is not None)
+    return Site(planner.workers.slots, on_driver, not on_driver or places.passes_locally)
 
 
 def train_rounds(
@@ -48,7 +48,7 @@ def train_rounds(
 ) -> tuple[State, Floats | StoredBlocks]:
     """Go from the checkpoint or the origin to the plan's end, on executors if `work` is given."""
     recovery, places = attempt.recovery, attempt.places
-    state, resumed = recovery.stored_state(origin.layout, places.work) or (State(plan), None)
+    state, resumed = recovery.stored_state(origin.layout, places.named) or (State(plan), None)
     home: Home
     if work:
         home = ExecutorsHome(attempt.spark, cells, origin, resumed, work)
