@@ -12,6 +12,7 @@ import w2v_spark
 from w2v_spark import machine
 from w2v_spark.errors import UserError
 from w2v_spark.spark.cluster import requested_slots, task_slots
+from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.probe import probe_workers
 
 
@@ -132,3 +133,9 @@ def test_executors_that_are_still_arriving_are_warned_of(spark, monkeypatch, cap
     monkeypatch.setattr("w2v_spark.spark.probe.requested_slots", lambda _: 16)
     assert probe_workers(spark).slots == 2
     assert "Only 2 of the 16 task slots" in caplog.text
+
+
+def test_the_workers_that_were_probed_go_on_to_the_next_job(spark, python_that_first_runs):
+    python_that_first_runs()
+    probe_workers(spark)
+    assert Parcels.numbers(spark, 2).map(lambda _: "numba" in sys.modules).collect() == [True] * 2

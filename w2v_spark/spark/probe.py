@@ -103,7 +103,9 @@ def _ask_workers(spark: SparkSession, question: Callable[[], Any], tasks: int) -
     def answer() -> str:
         return json.dumps(question())
 
-    def answer_in_arrow(_: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def answer_in_arrow(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        # Spark ends a worker that leaves its input unread, and the next would import all again.
+        list(batches)
         text = answer().encode()
         offsets = bytes(4) + len(text).to_bytes(4, sys.byteorder)
         column = pa.Array.from_buffers(pa.string(), 1, [None, *map(pa.py_buffer, (offsets, text))])
