@@ -119,10 +119,10 @@ def test_a_pattern_keeps_what_it_matches_whatever_its_groups_and_case():
 
 def test_only_a_tokenizer_with_a_later_option_stores_a_later_key():
     released = {"name", "lowercase", "delimiter", "split_sentences", "stop_words", "user_words"}
-    tokenizer = Tokenizer(stop_words=("don't",)).with_stop_phrases()
-    assert set(tokenizer.to_json()) == released | {"function_name"}
-    assert Tokenizer.from_json(tokenizer.to_json()) == tokenizer
-    assert not tokenizer.has_later_options
+    plain, split = (Tokenizer(stop_words=(word,)).with_stop_phrases() for word in ("the", "don't"))
+    assert set(plain.to_json()) == released | {"function_name"}
+    assert Tokenizer.from_json(split.to_json()) == split
+    assert (plain.has_later_options, split.has_later_options) == (False, True)
     assert Tokenizer(token_pattern="a").has_later_options
     with pytest.raises(UserError, match=r"stemmer.*Upgrade"):
         Tokenizer.from_json({"name": "unicode", "stemmer": "porter"})

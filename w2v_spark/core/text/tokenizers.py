@@ -23,7 +23,7 @@ from w2v_spark.errors import UserError
 MAX_TOKEN_BYTES = 1000
 _NAMES = ("unicode", "whitespace", "delimiter", "chinese", "tokens", "function")
 # Stored only where they are used, since release 0.1.0 fails on a key that it does not know.
-_LATER_OPTIONS = ("spellings", "token_pattern")
+_LATER_OPTIONS = ("spellings", "token_pattern", "stop_phrases")
 # Longer than nearly any word, in the scripts that are written without spaces.
 _UNSEGMENTED = r"[\p{Han}\p{Hiragana}]{6}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{20}"
 
@@ -62,14 +62,10 @@ class Tokenizer:
         return any(getattr(self, name) for name in _LATER_OPTIONS)
 
     def to_json(self) -> dict[str, Any]:
-        """All that is needed to tokenize the same way elsewhere, but for a Python function.
-
-        A stop phrase is stored among the stop words, with a line break after each of its tokens.
-        No word of a list has one, and so a model with stop phrases still opens in release 0.1.0.
-        """
+        """All that is needed to tokenize the same way elsewhere, but for a Python function."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         del values["function"]
-        values["stop_words"] += tuple("\n".join([*run, ""]) for run in values.pop("stop_phrases"))
+        values["stop_phrases"] = list(map(list, self.stop_phrases))
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in values.items()
@@ -84,10 +80,9 @@ class Tokenizer:
                 f"This model's tokenizer uses {min(unknown)}, which this release lacks. "
                 "Upgrade w2v-spark."
             )
-        stops = stored.get("stop_words", ())
         values: dict[str, Any] = {
-            "stop_words": tuple(entry for entry in stops if "\n" not in entry),
-            "stop_phrases": tuple(tuple(run.split("\n")[:-1]) for run in stops if "\n" in run),
+            "stop_words": tuple(stored.get("stop_words", ())),
+            "stop_phrases": tuple(map(tuple, stored.get("stop_phrases", ()))),
             "user_words": tuple(stored.get("user_words", ())),
             "spellings": tuple(stored.get("spellings", ())),
         }
