@@ -20,7 +20,8 @@ from w2v_spark.stages.apply.neighbors import nearest_words
 from w2v_spark.stages.apply.queries import queries_of
 from w2v_spark.stages.apply.recommend import Lists, answer_queries, bought_with
 from w2v_spark.stages.apply.room import check_room
-from w2v_spark.stages.baskets.grouping import id_column, with_baskets
+from w2v_spark.stages.baskets.grouping import with_baskets
+from w2v_spark.stages.baskets.ids import id_column
 from w2v_spark.stages.read.source import filter_rows, text_column
 
 MOST_RESULTS = 10_000

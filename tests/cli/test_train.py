@@ -47,7 +47,7 @@ def test_another_process_on_one_core_gives_the_same_vectors_and_no_noise(spark, 
         (["--negative", "0"], "--negative"),
         (["--input", "no-such-folder"], "no-such-folder"),
         (["--init-from", "no-such-model"], "no-such-model"),
-        (["--stop-words", "no-such-list"], "--stop-words no-such-list"),
+        (["--stop-words", "no-such-list"], "--stop-words file no-such-list"),
     ],
 )
 def test_mistakes_get_one_message_before_spark_starts(corpus, tmp_path, flags, message):

@@ -176,13 +176,16 @@ def test_an_integer_is_an_id_wherever_a_word_goes():
     assert model.most_similar([(1, 2.0), 7]) == model.most_similar({"1": 2, "7": 1})
     assert model.most_similar([1, 0, 0]) == model.most_similar([1.0, 0.0, 0.0])
     assert model.analogy(1, 34, 7) == model.analogy("1", "34", "7")
+    assert model.most_similar(34.0) == model.most_similar_batch(np.int64(34))[0]
+    assert model.analogy(1, 34, model.vector(7), k=1)[0].word in model
+    assert list(reversed(model)) == model.words[::-1]
     assert np.array_equal(model.embed([1, 34]), model.embed(["1", "34"]))
 
 
 def test_a_word_with_punctuation_is_found_as_embed_finds_it():
     model = random_model(["u", "s", "u_s", "mr"], tokenizer="unicode")
     assert [model.describe(word)["word"] for word in ("U.S.", "Mr.")] == ["u_s", "mr"]
-    assert "S.U." not in model
+    assert not any(word in model for word in ("S.U.", "U++", "-s", "$u"))
     assert officer_model().describe("chief-executive officer!")["word"] == "chief_executive_officer"
 
 

@@ -133,3 +133,11 @@ def test_a_history_favours_what_has_sold_well_of_late():
     )
     np.testing.assert_array_equal(basket, plain_basket)
     assert history[0, 4] / history[0, 3] == pytest.approx(10 * plain[0, 4] / plain[0, 3], rel=0.01)
+
+
+def test_a_set_has_no_order_and_weights_of_zero_say_nothing():
+    model, items = scored_as(decay=0.5), ["001A", "007A"]
+    assert model.recommend(set(items)) == model.recommend(dict.fromkeys(items, 1))
+    assert model.recommend(set(items)) != model.recommend(items)
+    best_sellers = model.recommend([], skip_unknown=True)
+    assert model.recommend({"new": 1, "007A": 0}, skip_unknown=True) == best_sellers

@@ -68,3 +68,10 @@ def test_similar_takes_the_rules_from_files(tmp_path, run_cli, caplog):
     assert [match["word"] for match in answer["matches"]] == ["5"]
     only.write_text("SKU-1\n")
     assert "none of the ids of --only" in run_cli("similar", model, 0, *rules)[2] + caplog.text
+
+
+def test_a_whole_table_is_not_taken_for_its_ids():
+    table = pa.table({"id": ["1"]})
+    for choice in (table, table.to_pandas()):
+        with pytest.raises(UserError, match="one column"):
+            SHOP.most_similar(2, exclude=choice)

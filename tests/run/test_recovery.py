@@ -9,6 +9,8 @@ from tests.planted import frame_of, topic_sentences
 from w2v_spark import GateError, Settings, UserError, pipeline
 from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.run.checkpoints import Checkpoints
+from w2v_spark.run.identity import Identity
+from w2v_spark.run.recovery import Recovery
 
 SETTINGS = {"dim": 17, "sample": 0.01, "epochs": 3, "rounds": 3, "warmup_tokens": 500}
 
@@ -163,6 +165,15 @@ def test_a_finished_run_differs_by_its_item_tables_content(spark, tmp_path):
     items.write_text("id,name\na,Apricot\n")
     with pytest.raises(UserError, match=r"names or categories differ.*--overwrite"):
         w2v_spark.train(baskets, settings)
+
+
+def test_epochs_that_are_given_differ_from_those_that_a_checkpoint_chose(runs):
+    checkpoints, settings = Checkpoints(str(runs / "broken"), 0), {"baskets": True, "resume": True}
+    chosen = Identity.of(Settings(output=runs / "broken", **settings), None, None)
+    checkpoints.save_if_due(checkpoints.latest().state, np.zeros(1, "f4"), chosen.to_json())
+    given = Settings(output=runs / "broken", epochs=7, **settings)
+    with pytest.raises(UserError, match="--epochs was 3, and is now 7"):
+        Recovery(given, [], dry_run=False).refuse_others(Identity.of(given, None, None))
 
 
 def test_the_old_model_stays_until_its_replacement_is_whole(topics, runs):

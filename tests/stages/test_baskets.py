@@ -225,6 +225,9 @@ def test_recent_sales_fade_and_follow_their_items_through_an_update(spark):
         1.25,
         0.75,
     ]
+    # A backfilled day is as old as it is, and a mistyped year ages nothing.
+    sold = spark.sql("values (array('b'), 0d), (array('a'), 2e11d) as t(items, time)")
+    assert recent_sales(with_recent_sales(model("a", "b"), sold, True, first)).tolist() == [1.5, 1]
 
 
 def test_evaluate_shows_the_stored_scores_and_finds_the_same_again(spark, shop, run_cli):

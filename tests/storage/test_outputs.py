@@ -171,3 +171,13 @@ def test_an_old_table_is_never_replaced_by_no_parts(table):
     with pytest.raises(OSError, match="another job"), replacing_table(str(table)):
         pass
     assert contents(table) == OLD_TABLE
+
+
+@pytest.mark.parametrize("name", ["table", "new"])
+def test_a_job_that_fails_leaves_the_table_that_another_finished_meanwhile(table, name):
+    output = table.with_name(name)
+    with pytest.raises(KeyError), replacing_table(str(output)):
+        with replacing_table(str(output)) as folder:
+            storage.write_bytes(f"{folder}/part-other.parquet", b"other")
+        raise KeyError
+    assert contents(output) == {"part-other.parquet": b"other", "_SUCCESS": b""}

@@ -21,7 +21,7 @@ _FLAGS = {
 # Not --where or a holdout, which may name the days of training.
 _FROM_TRAINING = (
     *("basket_column", "item_column", "order_column", "time_column", "time_format"),
-    *("customer_column", "session_gap", "baskets", "text_column", "unordered"),
+    *("customer_column", "session_gap", "baskets", "text_column", "unordered", "delimiter"),
 )
 
 

@@ -69,11 +69,11 @@ def _flags(options: type[Options]) -> dict[str, inspect.Parameter]:
     return flags
 
 
-def _shown_default(options: type[Options], name: str) -> str | bool:
-    """The text of the default, or whether to show it as it is. That of a switch is plain."""
+def _shown_default(options: type[Options], name: str) -> Callable[[Any], str] | bool:
+    """What writes the default, or whether to show it as it is. That of a switch is plain."""
     default = options.model_fields[name].default
     if issubclass(options, BasketSettings) and _FOR_BASKETS.get(name, default) != default:
-        return f"{default}; baskets: {_FOR_BASKETS[name]}"
+        return lambda _: f"{default}; baskets: {_FOR_BASKETS[name]}"
     return default is not False and default not in (None, [], {})
 
 

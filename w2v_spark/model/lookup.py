@@ -1,6 +1,7 @@
 """From what a person types to a row of the model."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -51,6 +52,9 @@ class Lookup:
         if (found := self._find_whole(word)) is not None:
             return found
         if self.tokenizer.name not in ("unicode", "chinese") or loosely(word) in self._named:
+            return None
+        # Without its sign or symbol, `C++` or `-1` would be another word.
+        if re.search(r"[+#$%@]|^-", word):
             return None
         block = self.tokenizer.tokenize_rows(strings([word]))
         tokens = (block if self.phrases is None else self.phrases.apply(block)).to_lists()[0]

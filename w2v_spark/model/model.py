@@ -70,6 +70,9 @@ class Model(Contents):
     def __iter__(self) -> Iterator[str]:
         return iter(self.words)
 
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self.words)
+
     def __repr__(self) -> str:
         return f"<Model of {len(self):,} words in {self.dim} dimensions>"
 
@@ -114,7 +117,7 @@ class Model(Contents):
         category: Choice = None,
     ) -> list[list[Match]]:
         """`most_similar` for each query, in one pass over the vectors."""
-        queries = [queries] if isinstance(queries, str | int) else queries
+        queries = [queries] if isinstance(queries, str | int | np.integer) else queries
         allowed = allowed_rows(self, only, exclude, category)
         return self._nearest([self._combine(query) for query in queries], k, allowed)
 
@@ -131,7 +134,7 @@ class Model(Contents):
         """`a` is to `b` as `c` is to each of these."""
         check_choice("method", method, AnalogyMethod)
         if method == "3cosadd":
-            return self.most_similar([str(b), str(c)], a, k)
+            return self.most_similar([(b, 1), (c, 1)], [(a, 1)], k)
         terms = [self._combine(word) for word in (a, b, c)]
         cosines = np.array([term.vector for term in terms]) @ self._unit.T
         to_a, to_b, to_c = (1 + np.clip(cosines, -1, 1)) / 2

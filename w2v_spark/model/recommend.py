@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -215,6 +216,8 @@ def basket_query(lookup: Lookup, basket: Basket, skip_unknown: bool) -> Query:
         raise UserError("The basket is empty. Name at least one item.")
     rows = _rows(lookup, items, skip_unknown)
     known = Sentences.from_lists([rows[rows >= 0].tolist()])
+    if isinstance(basket, AbstractSet):  # It has no order for a decay to follow.
+        return Query(known, np.ones(len(known.ids)))
     if not isinstance(basket, Mapping):
         return Query(known)
     for item, weight in basket.items():
@@ -222,7 +225,8 @@ def basket_query(lookup: Lookup, basket: Basket, skip_unknown: bool) -> Query:
             raise UserError(f"The weight of {item!r} cannot be {weight!r}. Give 0 or more.")
     if items and not any(basket.values()):
         raise UserError("Every weight is 0. Give at least one item a weight above it.")
-    return Query(known, np.array(list(basket.values()), np.float64)[rows >= 0])
+    weights = np.array(list(basket.values()), np.float64)[rows >= 0]
+    return Query(known, weights) if weights.any() else Query(Sentences.from_lists([[]]))
 
 
 def history_query(lookup: Lookup, orders: Iterable[Basket], skip_unknown: bool) -> Query:

@@ -97,6 +97,9 @@ def _id_column(header: list[str]) -> int | None:
 
 
 def _listed(choice: Word | Iterable[Word]) -> list[str]:
+    # Iterating over a table gives its columns, which would match nothing in silence.
+    if hasattr(choice, "columns"):
+        raise UserError("A rule takes ids, not a whole table. Give one column, as table['id'].")
     is_one = isinstance(choice, str) or not isinstance(choice, Iterable)
     return list(map(as_word, [choice] if is_one else choice))  # type: ignore[arg-type]
 

@@ -64,7 +64,10 @@ class Recovery:
             )
         if self._checkpoint is None or (self._published is not None and not differs):
             return
-        if differs := identity.difference_from(self._checkpoint.run, is_finished=False):
+        # Epochs that were chosen then still count against any that are given now.
+        run, chosen = self._checkpoint.run, {"epochs": self._checkpoint.state.plan.epochs}
+        run = run | {"settings": chosen | run["settings"]}
+        if differs := identity.difference_from(run, is_finished=False):
             raise UserError(
                 f"The checkpoint of {redact(self._output)} is from another run: {differs}. "
                 "Put that back, or leave out --resume to start afresh."

@@ -111,7 +111,7 @@ class Trial:
             return weights
         # Its recent sales include the validation's days, which would flatter the trend.
         scoring, _ = Fit(model, questions).best(weights.baskets, {"trend", *self._fixed(model)})
-        return Weights(scoring, self._fit_histories(model, scoring))
+        return Weights(scoring, weights.histories)
 
     def _fixed(self, model: Model) -> set[str]:
         is_fixed = {
@@ -135,7 +135,9 @@ class Trial:
         replica.matrix[:size] = random.uniform(-1, 1, (size, settings.dim)) / settings.dim
         work = Workload(form, counts, settings.dim)
         rate = settings.learning_rate or choose_learning_rate(work, 1, baskets=True)
-        kernel = load_kernel("numba" if find_spec("numba") else "numpy")
+        kernel = load_kernel(
+            "numba" if settings.kernel != "numpy" and find_spec("numba") else "numpy"
+        )
         extras = {}
         if settings.is_timed:
             seconds = np.array([basket.seconds for basket in self.training])

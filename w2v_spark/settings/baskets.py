@@ -62,7 +62,8 @@ class GroupingSettings(Options):
     )
     time_format: str | None = Field(
         default=None,
-        description="A Spark pattern such as 'd/M/yyyy H:mm', or seconds, milliseconds or excel. "
+        description="A Spark pattern such as 'd/M/yyyy H:mm', or seconds, milliseconds, "
+        "microseconds, nanoseconds or excel. "
         "Unset: ISO 8601, or seconds since 1970.",
     )
     session_gap: float | None = Field(

@@ -19,7 +19,7 @@ class RunSettings(Options):
         default=None,
         ge=0,
         description="Least time between checkpoints; 0 is after every round. "
-        "Unset: a minute, or longer to keep their cost under 5%.",
+        "Unset: a minute, or longer to keep their cost under 4%.",
     )
     init_from: Location | None = Field(
         default=None, description="A model to continue on the new data."

@@ -1,6 +1,7 @@
 """Finding or starting a session, classic or on Spark Connect."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
@@ -78,7 +79,8 @@ def _server_version(spark: SparkSession, url: str) -> str:
     patient = spark.client.get_retry_policies()
     spark.client.set_retry_policies([DefaultPolicy(max_retries=FIRST_CALL_RETRIES)])
     try:
-        version = spark.version
+        with warnings.catch_warnings(action="ignore"):
+            version = spark.version
     except SPARK_ERRORS:
         raise ConnectionError(
             f"No Spark Connect server answers at {redact(url)}. Check the address and its "

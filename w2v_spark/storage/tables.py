@@ -59,19 +59,23 @@ def replacing_table(output: str) -> Iterator[str]:
         old, was_whole = _parts(output), storage.kind(marker)
         if not old:
             storage.delete(marker)
+    moving: set[str] = set()
     try:
         # A first table is written in place, since an object store moves a file by copying it.
         yield staged if old else output
         with outputs.output_errors(output):
             storage.delete(marker)
-            for name in _parts(staged):
+            moving = _parts(staged)
+            for name in moving:
                 storage.move(storage.join(staged, name), storage.join(output, name))
             if old and _parts(output) <= old:
                 raise OSError("the new parts are gone. Is another job writing there?")
     except BaseException:
         with suppress(OSError):
             storage.delete(staged)
-            _delete_parts(output, _parts(output) - old)
+            # A marker that has come meanwhile vouches for another job's table.
+            is_others = not old and storage.kind(marker)
+            _delete_parts(output, moving if old or is_others else _parts(output))
             if was_whole:
                 storage.write_bytes(marker, b"")
         raise

@@ -7,7 +7,8 @@ from pyspark.sql import functions as sql
 from pyspark.sql.types import ArrayType, MapType, NumericType
 
 from w2v_spark.errors import UserError
-from w2v_spark.stages.baskets.grouping import group, id_column, with_baskets
+from w2v_spark.stages.baskets.grouping import group, with_baskets
+from w2v_spark.stages.baskets.ids import id_column
 from w2v_spark.stages.read.source import find_column
 
 if TYPE_CHECKING:
@@ -32,8 +33,12 @@ def queries_of(
         return _weighted_lines(frame, settings, weight_column)
     if settings.customer_column:
         return _customers(frame, settings)
-    if settings.item_column:
+    if settings.item_column and settings.order_column:
         return Queries(*with_baskets(frame, settings))
+    if settings.item_column:
+        # Lines with no order are sorted by id, which a model's decay must not take for recency.
+        baskets, items = with_baskets(frame, settings.model_copy(update={"keep_repeats": False}))
+        return Queries(baskets, items, sql.array_repeat(sql.lit(1.0), sql.size(items)))
     if settings.text_column:
         column = find_column(frame, settings.text_column, "--text-column")
         kind = frame.select(column).schema[0].dataType

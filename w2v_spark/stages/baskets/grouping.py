@@ -172,7 +172,9 @@ def _tidy(items: Column, settings: _Settings) -> Column:
 
 def _needs_clock(settings: _Settings) -> bool:
     """Whether the times' unit matters, and not only their order."""
-    return bool(settings.session_gap or getattr(settings, "holdout_after", None))
+    # Training on histories weighs recent sales by days. A bulk job only puts them in order.
+    has_trend = settings.customer_column and hasattr(settings, "holdout")
+    return bool(settings.session_gap or getattr(settings, "holdout_after", None) or has_trend)
 
 
 def _with_times(frame: DataFrame, settings: _Settings, columns: dict[str, Column]) -> DataFrame:

@@ -1,5 +1,8 @@
 """Counting each item's recent sales, for the trend in the score."""
 
+import math
+import time
+
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -22,12 +25,15 @@ def with_recent_sales(
     # One day's sales beside a whole history's counts would look like a trend.
     if before is None and (base or not is_timed):
         return model
-    then = base.manifest["recent_until"] if base else 0.0
+    then = base.manifest["recent_until"] if base else -math.inf
     if not is_timed:
         training = training.withColumn("time", sql.lit(then + DAY_SECONDS))
-    now = training.agg(sql.max("time")).collect()[0][0]
+    # A mistyped year must not make all other sales old, nor a backfilled day turn the clock back.
+    is_past = sql.col("time") <= time.time() + DAY_SECONDS
+    latest = training.agg(sql.max(sql.when(is_past, sql.col("time"))), sql.max("time")).collect()[0]
+    now = max(then, latest[1] if latest[0] is None else latest[0])
     age = now - sql.col("time")
-    lines = training.where(age < _REMEMBERED_SECONDS).select(
+    lines = training.where(age.between(0, _REMEMBERED_SECONDS)).select(
         sql.explode("items").alias("item"), sql.pow(0.5, age / HALF_LIFE_SECONDS).alias("weight")
     )
     # Whole numbers add up to the same in any order.
@@ -39,7 +45,7 @@ def with_recent_sales(
         # The last place takes the items that the model lacks.
         sales[places_in(items.cast(pa.large_string()), words)] = to_numpy(weights) / 1000
     if base and before is not None:
-        kept = 0.5 ** (max(0, now - then) / HALF_LIFE_SECONDS)
+        kept = 0.5 ** ((now - then) / HALF_LIFE_SECONDS)
         sales[places_in(base.word_array, words)] += kept * before
     manifest = model.manifest | {"recent_until": now}
     return model.with_changes(tables=model.tables | as_tables(sales[:-1]), manifest=manifest)
