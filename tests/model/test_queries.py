@@ -176,7 +176,7 @@ def test_an_integer_is_an_id_wherever_a_word_goes():
     assert model.most_similar([(1, 2.0), 7]) == model.most_similar({"1": 2, "7": 1})
     assert model.most_similar([1, 0, 0]) == model.most_similar([1.0, 0.0, 0.0])
     assert model.analogy(1, 34, 7) == model.analogy("1", "34", "7")
-    assert model.most_similar(34.0) == model.most_similar_batch(np.int64(34))[0]
+    assert model.most_similar(34) == model.most_similar_batch(np.int64(34))[0]
     assert model.analogy(1, 34, model.vector(7), k=1)[0].word in model
     assert list(reversed(model)) == model.words[::-1]
     assert np.array_equal(model.embed([1, 34]), model.embed(["1", "34"]))

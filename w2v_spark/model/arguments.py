@@ -72,8 +72,8 @@ def _is_pair(term: Any, dim: int) -> bool:
 
 
 def _term(term: Any, dim: int) -> str | Floats:
-    if isinstance(term, str | Real):
-        return as_word(term)
+    if isinstance(term, str | int | np.integer):
+        return str(term)
     try:
         vector = np.asarray(term, np.float64)
     except (TypeError, ValueError):
