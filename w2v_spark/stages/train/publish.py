@@ -35,7 +35,7 @@ def publish_model(attempt: Attempt, model: Model, work: WorkFolder | None) -> Mo
             publish(model, output, overwrite)
         else:
             publish(model, output, overwrite, partial(_on_executors, attempt.spark, work))
-        model = load(output).with_changes(tokenizer_function=model.tokenizer_function)
+        model = load(output, lazy=True).with_changes(tokenizer_function=model.tokenizer_function)
     attempt.recovery.forget()
     log.info("Published %s words in %s", f"{len(model):,}", storage.redact(output))
     return model
