@@ -54,10 +54,14 @@ class RoundJob:
         return self.plan.merge == "curvature" and len(self.round.cells) > 1
 
     @property
+    def moment_bytes(self) -> int:
+        return 2 * 4 * self.layout.dim**2
+
+    @property
     def most_bytes_back(self) -> int:
         """What one replica returns if it touches every row."""
         values = self.layout.dim * (1 if self.plan.is_compact else 4)
-        return self.layout.rows * (values + Total.BYTES_A_ROW) + 8 * self.layout.dim**2
+        return self.layout.rows * (values + Total.BYTES_A_ROW) + self.moment_bytes
 
     def train(
         self, objective: Objective, cell: Cell, chunks: Iterable[Chunk], sent: Sequence[SentRows]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from w2v_spark import machine, storage
 from w2v_spark.core.arrays import Floats
 from w2v_spark.core.merge.deltas import SentRows, Total, to_send
-from w2v_spark.core.merge.rules import one_blas_thread, tempered
+from w2v_spark.core.merge.rules import MEASURING_REPLICAS, one_blas_thread, tempered
 from w2v_spark.core.round.cell import Cell
 from w2v_spark.core.round.state import Outcome
 from w2v_spark.core.round.train import Report, RoundJob
@@ -130,8 +130,7 @@ class DriverHome:
 
         def add_up(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
             for number, group in groupby(items, lambda item: block_of(job, item[0])):
-                values = map(itemgetter(1), group)
-                yield number, list(values) if number < 0 else job.total(number, values)
+                yield from group if number < 0 else [(number, _total(job, number, group))]
 
         addressed = trained.map(lambda item: (block_of(job, item[0]) % tasks, item[0], item))
         kept = addressed.exchange(tasks).then(add_up).keep(None)
@@ -143,7 +142,11 @@ class DriverHome:
                 totals = dict(kept.fetch(range(first, first + step)))
                 yield totals, totals.__getitem__
 
-        return [report for _, some in kept.fetch(range(-1, 0)) for report in some], batches()
+        # The first few reports have moments, which grow with the square of the dimension.
+        keys, at_once = report_keys(job), max(1, limit // job.moment_bytes)
+        cuts = [keys.start, *keys[at_once:MEASURING_REPLICAS:at_once], keys.stop]
+        fetched = (kept.fetch(range(*span)) for span in pairwise(cuts))
+        return [report for some in fetched for _, report in some], batches()
 
 
 def _total(job: RoundJob, number: int, items: Iterable[tuple[int, Any]]) -> Total:
