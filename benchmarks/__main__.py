@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import (
+    costs,
     kernels,
     large,
     partitions,
@@ -25,6 +26,7 @@ SECTIONS = {
     "peers": speed.other_peers,
     "rounds": rounds.beside_the_release,
     "large": large.on_executors,
+    "costs": costs.unit_costs,
     "projection": projection.clusters,
     "unseen": unseen.beside_fasttext,
     "kernels": kernels.one_core,
@@ -39,6 +41,7 @@ SECTIONS = {
 FORMATS = {"analogy": ".1f", "men": ".3f", "ratio": ".1f", "rate": "g", "seconds": ".1f"}
 FORMATS |= dict.fromkeys(("semantic", "syntactic", "typos", "round_seconds"), ".1f")
 FORMATS |= {"simlex": ".3f", "rare_words": ".3f", "round_driver_cpu": ".2f", "minutes": ".1f"}
+FORMATS |= dict.fromkeys(("taken_ns", "measured_ns"), ",.2f")
 
 
 def table(rows):

@@ -108,7 +108,7 @@ def _time_in_process(case, kernel, cpu):
     return json.loads(subprocess.check_output(command, env=environment))
 
 
-def _time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
+def time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
     from w2v_spark.core.merge.parameters import Layout
     from w2v_spark.core.plan.dealing import Chunk
     from w2v_spark.core.plan.schedule import Plan
@@ -133,4 +133,4 @@ def _time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
 
 if __name__ == "__main__":
     with Path(sys.argv[1]).open("rb") as file:
-        print(_time_ours(sys.argv[2], *pickle.load(file)))
+        print(time_ours(sys.argv[2], *pickle.load(file)))

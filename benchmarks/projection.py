@@ -11,9 +11,9 @@ from w2v_spark.core.sgd.tables import Prediction
 CORES, EPOCHS = 8, 5
 # Assumed: each executor reaches the work folder at 10 Gbit/s.
 BYTES_A_SECOND = 1.25e9
-# Measured on one core: to read, count and encode a token; the driver's work for a word, to rank
-# and index it; and to write a byte of the model as Parquet.
-TOKEN_SECONDS, WORD_SECONDS, PUBLISHED_BYTE_SECONDS = 0.8e-6, 4e-6, 8e-9
+# Seconds, from the section `costs`: for a task to read, count and encode a token; for the driver
+# to rank and index a word; and to write a byte of the model as Parquet.
+READ_TOKEN, DRIVER_WORD, PUBLISHED_BYTE = 0.3e-6, 0.8e-6, 4e-9
 # Tokens, words, dimensions and executors.
 JOBS = [(10**10, 2 * 10**6, 300, n) for n in (8, 64, 256)] + [(10**10, 10**8, 100, 256)]
 
@@ -34,12 +34,12 @@ def clusters(_):
 
         network = plan.rounds * over_the_network(plan.cell_tokens, 1)
         network += plan.warmup_cells * over_the_network(plan.warmup_cell_tokens, 1 / executors)
-        shared_work = tokens * TOKEN_SECONDS + work.layout.nbytes * PUBLISHED_BYTE_SECONDS
+        shared_work = tokens * READ_TOKEN + work.layout.nbytes * PUBLISHED_BYTE
         seconds = {
             "sgd": forecast.sgd,
             "moving_and_merging": forecast.total - forecast.sgd,
             "network": network,
-            "reading_and_publishing": shared_work / executors + words * WORD_SECONDS,
+            "reading_and_publishing": shared_work / executors + words * DRIVER_WORD,
         }
         yield (
             {"words": words, "dim": dim, "executors": executors, "rounds": plan.rounds}

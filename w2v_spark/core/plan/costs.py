@@ -1,6 +1,6 @@
 """The seconds and the bytes that a plan implies. The constants are fixed, so that plans repeat.
 
-They were measured on one core of an AMD EPYC with AVX2; docs/scaling.md lists them.
+They are round figures for one core of a server. docs/scaling.md sets them beside measured ones.
 """
 
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ TOKEN, TERM = 150e-9, 0.15e-9
 NUMPY_SLOWDOWN = 6
 # For one number of a row: to reach a replica and return, to be merged, and to be read and
 # written where the blocks are stored.
-MOVE, MERGE, STORE = 6e-9, 6e-9, 3e-9
+MOVE, MERGE, STORE = 6e-9, 10e-9, 8e-9
 # For a byte through the JVM, which has no folder to pass it by.
-THROUGH_SPARK = 7e-9
+THROUGH_SPARK = 20e-9
 # The fixed cost of a job, and of a replica within it.
 JOB, REPLICA = 0.25, 0.01
 # The cores that a cluster's driver is taken to have.

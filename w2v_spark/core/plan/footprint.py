@@ -8,7 +8,7 @@ from w2v_spark.core.sgd.replica import padded
 
 MIB = 1 << 20
 # A Python process with its libraries loaded, and its working arrays.
-DRIVER_BASE, WORKER_BASE = 300 * MIB, 300 * MIB
+DRIVER_BASE, WORKER_BASE = 360 * MIB, 300 * MIB
 # The driver has every word's spelling, counts and tables. A task has the tables that are broadcast.
 DRIVER_BYTES_A_WORD, WORKER_BYTES_A_WORD = 120, 40
 BYTES_A_CHUNK_TOKEN = 50

@@ -1,0 +1,134 @@
+"""The planner's constants and the projection's, each beside what this machine takes."""
+
+import shutil
+import time
+from statistics import median
+
+import numpy as np
+
+import w2v_spark
+from benchmarks import projection
+from benchmarks.kernels import time_ours
+from w2v_spark.core.merge.deltas import Delta, Total, received, to_send
+from w2v_spark.core.merge.parameters import Layout
+from w2v_spark.core.merge.rules import Curvature, merge_block, one_blas_thread
+from w2v_spark.core.plan import costs
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.run.blocks import StoredBlocks, write_block
+from w2v_spark.spark.parcels import Parcels
+from w2v_spark.spark.session import spark_session
+from w2v_spark.storage.bundles import Bundle
+
+LAYOUT = Layout(500_000, 500_000, 200)
+# A word has 6 neighbours on average, each with itself and 5 negatives to tell apart.
+TERMS_A_TOKEN = 36
+
+
+def unit_costs(bench):
+    folder = bench.work / "costs"
+    with one_blas_thread():
+        measured = _sgd() | _rows(folder)
+    measured |= _publishing(folder) | _on_spark(bench, folder)
+    shutil.rmtree(folder)
+    for name, seconds in measured.items():
+        taken = getattr(costs, name, None) or getattr(projection, name)
+        yield {"constant": name, "taken_ns": taken * 1e9, "measured_ns": seconds * 1e9}
+
+
+def _seconds(work, repeats=3):
+    def once():
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return median(once() for _ in range(repeats))
+
+
+def _sgd(tokens=2_000_000, dims=(100, 300)):
+    """A line through the kernel's times at two dimensions."""
+    weights = 1 / np.arange(100, LAYOUT.words + 100)
+    ids = np.random.default_rng(0).choice(LAYOUT.words, tokens, p=weights / weights.sum())
+    text = Sentences.from_lists(ids.reshape(-1, 1000).tolist())
+    counts = np.ceil(100 * weights / weights[-1]).astype(np.int64)
+    small, large = (
+        time_ours("numba", counts, text, 0, "skipgram", "negative", dim) / tokens for dim in dims
+    )
+    slope = (large - small) / (dims[1] - dims[0])
+    return {"TOKEN": small - slope * dims[0], "TERM": slope / TERMS_A_TOKEN}
+
+
+def _rows(folder):
+    """What a round does to every other row of a model, apart from training it."""
+    random, blocks = np.random.default_rng(0), LAYOUT.blocks
+    matrix = random.standard_normal((LAYOUT.rows, LAYOUT.dim), np.float32)
+    stored = StoredBlocks.copy_of(matrix, LAYOUT, str(folder))
+    rows = np.arange(0, min(block.stop - block.start for block in blocks[:100]), 2)
+    blocks = [block for block in blocks if block.stop - block.start > rows[-1]]
+    replica, activity = np.empty((len(blocks), len(rows), LAYOUT.dim), np.float32), rows + 1.0
+    totals = []
+
+    def move():
+        served = (to_send(matrix[block].take(rows, axis=0), True) for block in blocks)
+        out = Bundle.write(str(folder / "out"), enumerate(served))
+        sent = [out.read(at) for at in range(len(blocks))]
+        for at, some in enumerate(sent):
+            replica[at] = received(some)
+        changes = (replica[at] + 1 - received(some) for at, some in enumerate(sent))
+        deltas = (Delta.of(rows, change, activity, True) for change in changes)
+        back = Bundle.write(str(folder / "back"), enumerate(deltas))
+        for at in range(len(blocks)):
+            totals[:] = [Total.of([back.read(at)], rows[-1] + 1, LAYOUT.dim)]
+
+    def merge():
+        (one,) = totals
+        total = Total(one.rows, one.change, one.activity, 2 * one.replicas)
+        rule = Curvature.of(2, [np.eye(LAYOUT.dim, dtype=np.float32)])
+        for block in blocks:
+            merge_block(matrix[block], total, rule)
+
+    def store():
+        for number in range(len(LAYOUT.blocks)):
+            stored.block(number)
+            write_block(str(folder), number, stored.block(number))
+
+    return {
+        "MOVE": _seconds(move) / replica.size,
+        "MERGE": _seconds(merge) / replica.size,
+        "STORE": _seconds(store) / matrix.size,
+    }
+
+
+def _publishing(folder):
+    vectors = np.random.default_rng(0).standard_normal((LAYOUT.words, LAYOUT.dim), np.float32)
+    words = list(map(str, range(LAYOUT.words)))
+    model = w2v_spark.Model(words=words, counts=np.ones(LAYOUT.words, int), vectors=vectors)
+    started = time.process_time()
+    model.save(str(folder / "model"))
+    return {"PUBLISHED_BYTE": (time.process_time() - started) / vectors.nbytes}
+
+
+def _on_spark(bench, folder, words=(100_000, 2_000_000), size=100 << 20):
+    with spark_session("local[1]") as spark:
+
+        def around_the_rounds(tokens):
+            """The seconds of a run that trains next to nothing, and the driver's CPU seconds."""
+            job = {"tokenizer": "whitespace", "min_count": 1, "epochs": 1, "dim": 1, "window": 1}
+            where = {"parameters": "executors", "output": str(folder / "run"), "overwrite": True}
+            started, cpu = time.perf_counter(), time.process_time()
+            model = w2v_spark.train(spark.read.text(str(tokens)), w2v_spark.Settings(**job | where))
+            rounds = sum(each["seconds"] for each in model.manifest["rounds"])
+            return np.array([time.perf_counter() - started - rounds, time.process_time() - cpu])
+
+        def collect(size):
+            Parcels.numbers(spark, 1).map(lambda _: np.random.bytes(size)).collect()
+
+        around_the_rounds(bench.part("sample", 0.01))
+        thrice, once = map(around_the_rounds, (bench.part("thrice", 3), bench.tokens))
+        few, many = (around_the_rounds(bench.zipf(count, 2 * words[1])) for count in words)
+        job = _seconds(lambda: collect(1), 9)
+        return {
+            "THROUGH_SPARK": (_seconds(lambda: collect(size)) - job) / size,
+            "JOB": job,
+            "READ_TOKEN": (thrice - once)[0] / (2 * bench.token_count),
+            "DRIVER_WORD": (many - few)[1] / (words[1] - words[0]),
+        }
