@@ -130,7 +130,10 @@ class DriverHome:
 
         def add_up(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
             for number, group in groupby(items, lambda item: block_of(job, item[0])):
-                yield from group if number < 0 else [(number, _total(job, number, group))]
+                if number < 0:
+                    yield from group
+                else:
+                    yield number, _total(job, number, group)
 
         addressed = trained.map(lambda item: (block_of(job, item[0]) % tasks, item[0], item))
         kept = addressed.exchange(tasks).then(add_up).keep(None)
