@@ -1,5 +1,6 @@
 """The two ways to install, each in a clean environment outside the checkout."""
 
+import re
 import venv
 
 from tests.integration.processes import BIN, PROJECT, run, run_on_terminal
@@ -20,7 +21,8 @@ def test_the_wheel_runs_the_demo_with_a_bar_and_writes_a_report(tmp_path):
 
     printed, shown = run_on_terminal(program, "demo", "--output", "model", cwd=tmp_path, **CLEAN)
     assert_demo_makes_sense(printed)
-    assert all(part in shown for part in ("━", "round 5/5", "loss", "words/s", "left"))
+    assert all(part in shown for part in ("━", "loss", "words/s", "left"))
+    assert re.search(r"round ([2-9])/\1", shown)
     # The report's templates are the package's only files that are not Python.
     run(program, "report", "model", "--words", "100", cwd=tmp_path, **CLEAN)
     assert (tmp_path / "model.html").stat().st_size > 100_000

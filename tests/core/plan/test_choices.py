@@ -44,7 +44,12 @@ def test_skipgram_takes_at_most_12_rounds(partitions, epochs):
 
 def test_partitions_are_taken_only_where_they_repay_their_rounds():
     small, large = (planned(zipf(20_000, tokens), slots=64)[0] for tokens in (1e6, 1e10))
-    assert (small.partitions, small.rounds, large.partitions) == (1, 1, 64)
+    assert (small.partitions, large.partitions) == (1, 64)
+
+
+@pytest.mark.parametrize(("tokens", "rounds"), [(1e4, 1), (9e5, 5)])
+def test_one_replica_shows_its_progress_unless_it_ends_at_once(tokens, rounds):
+    assert planned(zipf(2000, tokens), epochs=40, partitions=1)[0].rounds == rounds
 
 
 def test_a_tasks_share_follows_its_threads_and_the_models_size():

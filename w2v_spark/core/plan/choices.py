@@ -15,6 +15,8 @@ LEAST_WARMUP, WARMUP_A_DOUBLING, MOST_WARMUP = 2_500_000, 1_500_000, 50_000_000
 LEAST_SAVING = 0.1
 # A replica merges, and the run can be checkpointed, at least this often.
 MOST_TASK_SECONDS = 120
+# Even one replica reports its progress and loss so many times, though not twice a second.
+ROUNDS_TO_WATCH = 5
 # Cells are cut until a replica takes no more than this for each of its threads.
 MOST_REPLICA_BYTES = 768 << 20
 BASKET_RATES = {("skipgram", "negative"): 0.1}
@@ -104,7 +106,7 @@ def _choose_rounds(work: Workload, plan: Plan) -> int:
     wanted = rounds_for_quality(work.form, plan.partitions)
     # A round's passes go over one chunk at a time, so only a cell of one chunk may make several.
     if max(least, wanted) < epochs and plan.tokens <= plan.partitions * CHUNK_TOKENS:
-        return max(least, wanted)
+        return max(least, wanted, min(epochs, ROUNDS_TO_WATCH, int(seconds)))
     return min(MOST_ROUNDS, epochs * max(1, wanted // epochs, math.ceil(least / epochs)))
 
 
