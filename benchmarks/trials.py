@@ -85,8 +85,9 @@ class Bench:
     ) -> tuple[dict, Path]:
         output = self.work / "model"
         shutil.rmtree(output, ignore_errors=True)
-        # With -P, the package comes from PYTHONPATH or the environment, and never from here.
-        command = [sys.executable, "-P", "-m", "w2v_spark", "train"]
+        # Spark's workers too must take the package from PYTHONPATH or the venv, never from here.
+        environment = {"PYTHONSAFEPATH": "1"} | (environment or {})
+        command = [sys.executable, "-m", "w2v_spark", "train"]
         command += flags({"input": tokens or self.tokens, "output": output} | REFERENCE | settings)
         return measure_process(command, self.work / "w2v-spark.log", environment), output
 
