@@ -16,7 +16,6 @@ def test_values_come_back_by_key_then_by_writer_and_can_be_changed(tmp_path):
     arrays = [value for _, value in read_bundles(bundles, range(2, 3))]
     assert [array.tolist() for array in arrays] == [[0, 1, 2], [], [1] * 5]
     assert all(array.flags.writeable and array.flags.aligned for array in arrays)
-    assert bundles[0].map_first().tolist() == [0, 1, 2]
 
 
 def test_a_full_disk_is_named(tmp_path):

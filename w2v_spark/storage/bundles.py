@@ -3,12 +3,10 @@
 They live only as long as the run, which alone reads them.
 """
 
-import mmap
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,13 +50,6 @@ class Bundle:
             if file.readinto(content) < len(content):
                 raise OSError(f"{storage.redact(self.uri)} was cut short during the run")
         return _value(content)
-
-    def map_first(self) -> Any:
-        """The first value. From a local file, only the pages that are touched are read."""
-        if storage.is_remote(self.uri):
-            return self.read(0)
-        with Path(self.uri).open("rb") as file:
-            return _value(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
 
 
 def read_bundles(bundles: Sequence[Bundle], keys: range) -> Iterator[tuple[int, Any]]:

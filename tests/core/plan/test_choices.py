@@ -37,9 +37,22 @@ def test_automatic_rounds_repeat_no_chunk_of_a_large_cell(tokens, epochs, partit
 
 
 @pytest.mark.parametrize("partitions", [2, 8, 128, 512])
-@pytest.mark.parametrize("epochs", [1, 3, 5, 10])
+@pytest.mark.parametrize("epochs", [1, 3, 5, 7, 8, 10])
 def test_skipgram_takes_at_most_12_rounds(partitions, epochs):
     assert planned(zipf(70_000, 17e6), epochs=epochs, partitions=partitions)[0].rounds <= 12
+
+
+def test_two_partitions_get_a_full_warmup_and_the_nearest_whole_rounds_an_epoch():
+    plan, _ = planned(zipf(70_000, 17e6), epochs=3, partitions=2)
+    assert (plan.warmup_tokens, plan.rounds) == (5_000_000, 6)
+
+
+@pytest.mark.parametrize("slots", [1, 8, 64])
+def test_a_model_that_costs_more_to_move_than_to_train_gets_fewer_rounds(slots):
+    def rounds(words):
+        return planned(zipf(words, 2e7), slots=slots, epochs=1, partitions=8)[0].rounds
+
+    assert (rounds(20_000), rounds(2_000_000)) == (11, 6)
 
 
 def test_partitions_are_taken_only_where_they_repay_their_rounds():

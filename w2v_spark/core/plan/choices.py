@@ -10,7 +10,12 @@ from w2v_spark.core.plan.schedule import CHUNK_TOKENS, Plan
 from w2v_spark.core.sgd.tables import Prediction
 
 MOST_PARTITIONS, MOST_ROUNDS = 4096, 100_000
-LEAST_WARMUP, WARMUP_A_DOUBLING, MOST_WARMUP = 2_500_000, 1_500_000, 50_000_000
+LEAST_WARMUP, USUAL_WARMUP, MOST_WARMUP = 2_500_000, 5_000_000, 50_000_000
+WARMUP_A_DOUBLING = 1_500_000
+# Skip-gram gains under a point of analogy beyond so many rounds, and nothing beyond the most.
+FRUGAL_SKIPGRAM_ROUNDS, MOST_SKIPGRAM_ROUNDS = 6, 12
+# That gain is not worth rounds whose rows take so many times the work of their SGD.
+MOST_ROW_WORK = 1.5
 # More partitions must save this share of the time, since their merges cost a little quality.
 LEAST_SAVING = 0.1
 # A replica merges, and the run can be checkpointed, at least this often.
@@ -58,8 +63,8 @@ def choose_plan(work: Workload, draft: Plan, wishes: Wishes, slots: int) -> Plan
 
 def choose_warmup(run_tokens: int, partitions: int) -> int:
     """Replicas agree only once the space has formed, and more of them need it better formed."""
-    for_partitions = min(WARMUP_A_DOUBLING * math.log2(partitions), 0.15 * run_tokens)
-    return int(min(max(0.02 * run_tokens, for_partitions, LEAST_WARMUP), MOST_WARMUP))
+    wanted = min(max(USUAL_WARMUP, WARMUP_A_DOUBLING * math.log2(partitions)), 0.15 * run_tokens)
+    return int(min(max(0.02 * run_tokens, wanted, LEAST_WARMUP), MOST_WARMUP))
 
 
 def rounds_for_quality(form: Prediction, partitions: int) -> int:
@@ -68,7 +73,7 @@ def rounds_for_quality(form: Prediction, partitions: int) -> int:
         return 1
     doublings = math.log2(partitions)
     if form.architecture == "skipgram":
-        return round(min(12, 2 + 3 * doublings))
+        return round(min(MOST_SKIPGRAM_ROUNDS, 2 + 3 * doublings))
     return round(min(30, 5 + 5 * doublings))
 
 
@@ -104,10 +109,20 @@ def _choose_rounds(work: Workload, plan: Plan) -> int:
     seconds = work.sgd_seconds(plan.tokens * epochs, plan.kernel) / plan.partitions / plan.threads
     least = max(math.ceil(seconds / MOST_TASK_SECONDS), epochs * slices if slices > 1 else 1)
     wanted = rounds_for_quality(work.form, plan.partitions)
+    if work.form.architecture == "skipgram" and _rows_dominate(work, plan, epochs, wanted):
+        wanted = min(wanted, FRUGAL_SKIPGRAM_ROUNDS)
     # A round's passes go over one chunk at a time, so only a cell of one chunk may make several.
     if max(least, wanted) < epochs and plan.tokens <= plan.partitions * CHUNK_TOKENS:
         return max(least, wanted, min(epochs, ROUNDS_TO_WATCH, int(seconds)))
-    return min(MOST_ROUNDS, epochs * max(1, wanted // epochs, math.ceil(least / epochs)))
+    nearest = min(round(wanted / epochs), rounds_for_quality(work.form, MOST_PARTITIONS) // epochs)
+    return min(MOST_ROUNDS, epochs * max(1, nearest, math.ceil(least / epochs)))
+
+
+def _rows_dominate(work: Workload, plan: Plan, epochs: int, rounds: int) -> bool:
+    """Judged on one core, so that the cluster's size does not change the rounds."""
+    plan = dataclasses.replace(plan, rounds=epochs * max(1, rounds // epochs))
+    forecast = Forecast.of(plan, work, Site(1, on_driver=True, has_folder=True))
+    return forecast.moving + forecast.merging > MOST_ROW_WORK * forecast.sgd
 
 
 def _cuts_to_fit(work: Workload, plan: Plan, tokens: float) -> int:

@@ -25,8 +25,7 @@ from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import share
 from w2v_spark.stages.train.encode import Cells
 from w2v_spark.stages.train.replicas import block_of, delta_keys, report_keys, train_replicas
-from w2v_spark.storage.bundles import Bundle
-from w2v_spark.storage.work import WorkFolder, discard
+from w2v_spark.storage.work import WorkFolder, discard, work_file
 
 # The most that one job returns to the driver, where Spark's own limit is not lower.
 RESULT_BYTES = 128 << 20
@@ -84,6 +83,11 @@ class DriverHome:
         self, job: RoundJob, threads: ThreadPoolExecutor, cleanup: ExitStack
     ) -> Callable[[], SentRows]:
         """A function that gives a task all rows, to take its own from."""
+        # From an object store, each replica would fetch them all.
+        if self._folder and not storage.is_remote(self._folder.uri):
+            place = self._folder.new("rows")
+            cleanup.callback(discard, place)
+            return _write_rows(storage.join(place, "all"), self.parameters, job)
         rows: SentRows = self.parameters
         if job.plan.is_compact:
             rows = np.empty(rows.shape, np.uint16)
@@ -92,11 +96,6 @@ class DriverHome:
                 rows[block] = to_send(self.parameters[block], compact=True)
 
             list(threads.map(round_off, job.layout.blocks))
-        # From an object store, each replica would fetch them all.
-        if self._folder and not storage.is_remote(self._folder.uri):
-            place = self._folder.new("rows")
-            cleanup.callback(discard, place)
-            return Bundle.write(storage.join(place, "all"), [(0, rows)]).map_first
         shared = share(self._spark, rows)
         cleanup.callback(shared.release)
         return lambda: shared.value
@@ -150,6 +149,16 @@ class DriverHome:
         cuts = [keys.start, *keys[at_once:MEASURING_REPLICAS:at_once], keys.stop]
         fetched = (kept.fetch(range(*span)) for span in pairwise(cuts))
         return [report for some in fetched for _, report in some], batches()
+
+
+def _write_rows(path: str, parameters: Floats, job: RoundJob) -> Callable[[], SentRows]:
+    """The function returned maps the file, so a task reads only the pages that it touches."""
+    with work_file(path) as file:
+        for block in job.layout.blocks:
+            rows = to_send(parameters[block], job.plan.is_compact)
+            file.write(rows.data.cast("B"))
+    dtype, shape = rows.dtype, parameters.shape
+    return lambda: np.asarray(np.memmap(path, dtype, "r", shape=shape))
 
 
 def _total(job: RoundJob, number: int, items: Iterable[tuple[int, Any]]) -> Total:
