@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import re
@@ -201,6 +202,18 @@ def test_each_refusal_names_a_remedy_that_works(tmp_path):
     refused(plain, "if 'Route 66' is the word, add a first line 'WORDS 2'")
     plain.write_text(f"2 2\n{glove}")
     assert read_vectors(str(plain)).words == ["Lima", "Route 66"]
+
+
+def test_a_gzip_file_may_have_several_members_and_padding_but_no_damage(tmp_path):
+    packed = gzip.compress(b"Lima 1 2\n") + gzip.compress(b"Quito 3 4\n")
+    (path := tmp_path / "v.gz").write_bytes(packed + bytes(512))
+    assert read_vectors(str(path)).words == ["Lima", "Quito"]
+    for place in (10, -6):
+        damaged = bytearray(packed)
+        damaged[place] ^= 0xFF
+        path.write_bytes(damaged)
+        with pytest.raises(UserError, match="no whole gzip file"):
+            read_vectors(str(path))
 
 
 def test_capitals_that_embed_would_lose_get_a_warning_whose_remedy_works(tmp_path, run_cli):

@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import re
+import zlib
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import PurePath
 from typing import Any
@@ -18,7 +20,17 @@ def codec_of(name: str) -> str | None:
 
 
 def unpacked(raw: pa.NativeFile, name: str) -> io.BufferedReader:
-    return io.BufferedReader(pa.input_stream(raw, codec_of(name)), _BUFFER_BYTES)
+    codec = codec_of(name)
+    # Arrow's stream refuses the zeros with which tapes and some tools pad a gzip file.
+    stream: Any = gzip.open(raw) if codec == "gzip" else pa.input_stream(raw, codec)  # noqa: SIM115
+    return io.BufferedReader(stream, _BUFFER_BYTES)
+
+
+def is_unpacking_error(error: Exception) -> bool:
+    # Arrow has one exception for a failed read and for a stream that it cannot unpack.
+    return isinstance(error, gzip.BadGzipFile | EOFError | zlib.error) or (
+        isinstance(error, OSError) and bool(re.search("decompress|compressed stream", str(error)))
+    )
 
 
 def packed(raw: pa.NativeFile, name: str) -> AbstractContextManager[Any]:

@@ -15,7 +15,7 @@ from w2v_spark.core.arrays import Floats
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
 from w2v_spark.model.columns import copy_vectors
-from w2v_spark.model.formats.compression import codec_of, unpacked
+from w2v_spark.model.formats.compression import codec_of, is_unpacking_error, unpacked
 from w2v_spark.model.formats.fasttext import is_fasttext, read_fasttext
 from w2v_spark.model.formats.records import Malformed, Records, read_records
 from w2v_spark.model.model import Model
@@ -67,9 +67,8 @@ def _read(
                 return "fasttext", parts | {"subwords": stored.subwords}
             found_format, records = read_records(file, format, limit)
             return found_format, _collect(records)
-        except OSError as error:
-            # Arrow has one exception for a failed read and for a stream that it cannot unpack.
-            if not re.search(r"inflate|decompress|compressed stream", str(error)):
+        except Exception as error:
+            if not is_unpacking_error(error):
                 raise
             raise Malformed(
                 f"it is no whole {codec_of(source)} file ({str(error).strip()}). Copy it again; "
