@@ -12,7 +12,7 @@ from w2v_spark.model import Model
 from w2v_spark.model.labels import labels_of
 from w2v_spark.model.model import Matrix, Pooling
 from w2v_spark.model.recommend import Recommender
-from w2v_spark.model.selection import allowed_rows
+from w2v_spark.model.selection import allowed_rows, warn_if_all_unknown
 from w2v_spark.settings.baskets import BasketSourceSettings, GroupingSettings
 from w2v_spark.spark.session import session_of
 from w2v_spark.stages.apply.embed import with_vectors
@@ -133,17 +133,20 @@ def _settings(column: str | None, grouping: dict[str, Any]) -> BasketSourceSetti
 
 
 def _allowed(model: Model, only: Ids, exclude: Ids, category: Categories) -> Bools | None:
-    return allowed_rows(model, _collected(only, "only"), _collected(exclude, "exclude"), category)
+    rules = _collected(model, only, "only"), _collected(model, exclude, "exclude")
+    return allowed_rows(model, *rules, category)
 
 
-def _collected(ids: Any, rule: str) -> Any:
+def _collected(model: Model, ids: Any, rule: str) -> Any:
     if not hasattr(type(ids), "sparkSession"):
         return ids
     if len(ids.columns) != 1:
         listed = ", ".join(ids.columns[:50])
         raise UserError(f"The table for '{rule}' must have one column, of ids. It has {listed}.")
     distinct = ids.select(id_column(ids, ids.columns[0], rule).alias("id")).dropna().distinct()
-    return [row[0] for row in distinct.collect()]
+    collected = [row[0] for row in distinct.collect()]
+    warn_if_all_unknown(model, collected, f"the table for '{rule}'")
+    return collected
 
 
 def _is_session(value: object) -> bool:

@@ -218,6 +218,13 @@ def test_baskets_weights_and_histories_get_the_lists_of_python(spark):
     assert [(row.recommended, row.unknown_items) for row in unanswered] == [(None, ["gone"])]
 
 
+def test_a_table_of_ids_that_the_model_all_lacks_gets_a_warning(spark, caplog):
+    for prefix, warns in (("w", False), ("sku", True)):
+        stock = spark.range(3).selectExpr(f"concat('{prefix}', id) id")
+        recommend(catalogue(), spark.sql("select array('w7') basket"), "basket", only=stock)
+        assert ("none of the ids of the table for 'only'" in caplog.text) == warns
+
+
 def test_the_command_weighs_order_lines_and_follows_customers(spark, tmp_path, run_cli):
     (model := catalogue()).save(tmp_path / "model")
     (tmp_path / "lines.csv").write_text(

@@ -62,11 +62,11 @@ def read_ids(path: str) -> list[str]:
 
 
 def warn_if_all_unknown(model: Contents, ids: list[str], source: str) -> None:
-    """A file of which no id counts has most likely the wrong column or spelling."""
+    """A list of which no id counts has most likely the wrong column or spelling."""
     if ids and not _marked(model, ids).any():
         log.warning(
             "The model has none of the ids of %s, such as %r; its own are like %r. "
-            "In a table, put them first, or name their column `id`.",
+            "Check their spelling. Of a file's columns, `id` is read, or else the first.",
             *(source, ids[-1], model.word_array[0].as_py()),
         )
 
