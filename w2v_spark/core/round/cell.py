@@ -21,11 +21,13 @@ class Cell:
     """The model's `rows` that cell `number` trains, ascending, and how often it has each word.
 
     The first rows are the inputs, so a word's id in the cell is the place of its input row.
+    The words of `outside_noise` have rows too.
     """
 
     number: int
     rows: Ints
     counts: Ints
+    outside_noise: Ints
 
     @property
     def words(self) -> Ints:
@@ -47,12 +49,17 @@ def renumbered(
         seen = np.flatnonzero((counts > 0) & (model_ids >= 0))
         if not len(seen):
             return
-        inputs, outputs = objective.rows_for(np.sort(model_ids[seen]))
+        present = np.sort(model_ids[seen])
+        outside = objective.outside_noise(number, int(counts[seen].sum()))
+        inputs, outputs = objective.rows_for(
+            np.union1d(present, outside) if len(outside) else present
+        )
         own_ids = np.full(len(model_ids), -1, np.int32)
         own_ids[seen] = np.searchsorted(inputs, model_ids[seen])
         own_counts = np.zeros(len(inputs), np.int64)
         own_counts[own_ids[seen]] = counts[seen]
-        yield Cell(number, np.append(inputs, outputs + words).astype(np.int32), own_counts)
+        rows = np.append(inputs, outputs + words).astype(np.int32)
+        yield Cell(number, rows, own_counts, outside)
 
         spool.seek(0)
         for _ in range(waiting):

@@ -71,7 +71,7 @@ class RoundJob:
         replica = Replica.blank(len(cell.rows), self.layout.dim)
         for (_, span), rows in zip(spans, sent, strict=True):
             replica.matrix[span] = received(rows)
-        tables = objective.tables_for(cell.words, cell.counts)
+        tables = objective.tables_for(cell.words, cell.counts, cell.outside_noise)
         loss = train_chunks(replica, tables, self.plan, self.round, cell.number, chunks)
 
         moments = None

@@ -11,6 +11,10 @@ from w2v_spark.core.sgd.huffman import codes_from, edges_above
 from w2v_spark.core.sgd.noise import NoiseTable, noise_probabilities
 from w2v_spark.core.sgd.tables import Prediction, Tables, keep_probabilities
 
+# Below so many tokens, a cell's own words are too close to its sentences to be CBOW's noise.
+SMALL_CELL_TOKENS = 50_000
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 @dataclass(frozen=True, eq=False)
 class Objective:
@@ -39,8 +43,12 @@ class Objective:
         """The input rows and the output rows that a cell with these words trains."""
         return present, present
 
-    def tables_for(self, words: Ints, counts: Ints) -> Tables:
-        """The kernels' tables for a cell that has each of its words `counts` times."""
+    def outside_noise(self, cell: int, tokens: int) -> Ints:
+        """Draws of the corpus's noise that replace a cell's own. For most cells there are none."""
+        return np.empty(0, np.int64)
+
+    def tables_for(self, words: Ints, counts: Ints, outside: Ints) -> Tables:
+        """The kernels' tables for a cell with `counts` of its words, and its `outside_noise`."""
         return Tables(self.form, self.keep[words])
 
     @staticmethod
@@ -79,9 +87,21 @@ class NegativeSampling(Objective):
     RATES: ClassVar[dict[str, float]] = {"skipgram": 0.05, "cbow": 0.08}
 
     noise_weight: Floats
+    # The corpus's. Skip-gram gains nothing from outside noise, and is spared their memory.
+    counts: Ints | None
 
-    def tables_for(self, words: Ints, counts: Ints) -> Tables:
+    def outside_noise(self, cell: int, tokens: int) -> Ints:
+        if self.counts is None or tokens >= min(SMALL_CELL_TOKENS, self.counts.sum() / 2):
+            return super().outside_noise(cell, tokens)
+        # Evenly spaced draws give each word its share to within one. Cells start at other places.
+        reached = np.cumsum(self.counts * self.noise_weight.astype(np.float64))
+        marks = (np.arange(tokens) + 1 - cell * _GOLDEN_RATIO % 1) / tokens
+        return np.asarray(np.searchsorted(reached, marks * reached[-1]))
+
+    def tables_for(self, words: Ints, counts: Ints, outside: Ints) -> Tables:
         weights = counts * self.noise_weight[words].astype(np.float64)
+        if len(outside):
+            weights = np.bincount(np.searchsorted(words, outside), minlength=len(words))
         return Tables(self.form, self.keep[words], NoiseTable.of(weights / weights.sum()))
 
     @staticmethod
@@ -93,7 +113,8 @@ class NegativeSampling(Objective):
         cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
     ) -> "Objective":
         weights = noise_probabilities(counts, form.noise_exponent) / counts.clip(1)
-        return cls(form, keep, weights.clip(1e-37).astype(np.float32))
+        kept_counts = counts if form.architecture == "cbow" else None
+        return cls(form, keep, weights.clip(1e-37).astype(np.float32), kept_counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +128,8 @@ class NoiseContrastive(NegativeSampling):
 
     logit_offsets: Floats
 
-    def tables_for(self, words: Ints, counts: Ints) -> Tables:
-        tables = super().tables_for(words, counts)
+    def tables_for(self, words: Ints, counts: Ints, outside: Ints) -> Tables:
+        tables = super().tables_for(words, counts, outside)
         return dataclasses.replace(tables, logit_offsets=self.logit_offsets[words])
 
     @classmethod
@@ -116,8 +137,9 @@ class NoiseContrastive(NegativeSampling):
         cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
     ) -> "Objective":
         noise = noise_probabilities(counts, form.noise_exponent).clip(1e-30)
-        weights, offsets = (noise / counts.clip(1)).clip(1e-37), np.log(form.negative * noise)
-        return cls(form, keep, weights.astype(np.float32), offsets.astype(np.float32))
+        offsets = np.log(form.negative * noise).astype(np.float32)
+        shared = NegativeSampling._with_tables(form, keep, counts, tree)
+        return cls(**vars(shared), logit_offsets=offsets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +163,7 @@ class HierarchicalSoftmax(Objective):
     def rows_for(self, present: Ints) -> tuple[Ints, Ints]:
         return present, np.flatnonzero(self._is_on(codes_from(self.edges_above, present).nodes))
 
-    def tables_for(self, words: Ints, counts: Ints) -> Tables:
+    def tables_for(self, words: Ints, counts: Ints, outside: Ints) -> Tables:
         codes = codes_from(self.edges_above, words)
         places = np.cumsum(self._is_on(codes.nodes), dtype=np.int32) - np.int32(1)
         codes = dataclasses.replace(codes, nodes=places.take(codes.nodes))
