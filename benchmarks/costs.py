@@ -82,7 +82,8 @@ def _rows(folder):
     def merge():
         (one,) = totals
         total = Total(one.rows, one.change, one.activity, 2 * one.replicas)
-        rule = Curvature.of(2, [np.eye(LAYOUT.dim, dtype=np.float32)])
+        # The worst case: no two directions are alike.
+        rule = Curvature.of(2, [np.diag(np.geomspace(1e-6, 1e3, LAYOUT.dim))])
         for block in blocks:
             merge_block(matrix[block], total, rule)
 

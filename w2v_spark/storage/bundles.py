@@ -6,6 +6,7 @@ They live only as long as the run, which alone reads them.
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +46,7 @@ class Bundle:
     def read(self, place: int) -> Any:
         start, stop = self.offsets[place : place + 2].tolist()
         content = np.empty(stop - start, np.uint8).data
-        with storage.arrow_only(), storage.reader(self.uri) as file:
+        with _opened(self.uri) as file:
             file.seek(start)
             if file.readinto(content) < len(content):
                 raise OSError(f"{storage.redact(self.uri)} was cut short during the run")
@@ -71,6 +72,14 @@ def read_bundles(bundles: Sequence[Bundle], keys: range) -> Iterator[tuple[int, 
     with ThreadPoolExecutor(_REQUESTS) as threads:
         for first in range(0, len(found), _REQUESTS):
             yield from threads.map(item, found[first : first + _REQUESTS])
+
+
+@contextmanager
+def _opened(uri: str) -> Iterator[Any]:
+    # A merge opens thousands of files, and Arrow takes several times as long over a local one.
+    is_path = uri.startswith("/")
+    with storage.arrow_only(), open(uri, "rb") if is_path else storage.reader(uri) as file:  # noqa: PTH123
+        yield file
 
 
 def _pieces(value: Any) -> Iterator[bytes | memoryview]:

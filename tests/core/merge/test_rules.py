@@ -45,6 +45,17 @@ def test_between_the_limits_each_direction_follows_its_curvature(monkeypatch):
     np.testing.assert_allclose(merged_move(touching, activity), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("most_activity", [0.01, 0.5, 5, 500])
+def test_directions_that_are_merged_alike_stay_near_their_own_steps(most_activity):
+    curvatures = np.geomspace(0.01, 30, 64)
+    activity = np.linspace(most_activity / 10, most_activity, ROWS, dtype="f4")
+    rows, change = np.zeros((ROWS, 64), "f4"), np.full((ROWS, 64), 0.01, "f4")
+    total = Total(np.arange(ROWS), change, activity, np.full(ROWS, 8))
+    merge_block(rows, total, Curvature.of(8, [np.diag(curvatures)]))
+    x = 2 * rules.SLOPE * np.outer(activity, curvatures)
+    np.testing.assert_allclose(rows, change * (1 + x / 8) / (1 + x), rtol=0.1)
+
+
 def test_no_row_goes_far_beyond_the_mean():
     beyond = merged_move(64, 1e-12, CHANGE * 1000) - CHANGE * 1000 / 64
     assert np.linalg.norm(beyond, axis=1) == pytest.approx(rules.MAX_EXTRAPOLATION, rel=1e-4)

@@ -8,8 +8,9 @@ import numpy as np
 from w2v_spark.core.arrays import Floats, Ints
 
 # A block is a message between every replica and the parameters' home, so they must be few.
-LEAST_BLOCK_BYTES = 1 << 20
-MOST_BLOCKS = 512
+# Threads merge small ones no quicker than one thread does, as they queue for the interpreter.
+LEAST_BLOCK_BYTES, USUAL_BLOCK_BYTES = 1 << 20, 8 << 20
+USUAL_BLOCKS, MOST_BLOCKS = 64, 512
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Layout:
     @cached_property
     def blocks(self) -> list[slice]:
         """Runs of rows that cover both matrices; none holds rows of the two."""
-        step = max(1, max(LEAST_BLOCK_BYTES, self.nbytes // MOST_BLOCKS) // (4 * self.dim))
+        usual = min(USUAL_BLOCK_BYTES, self.nbytes // USUAL_BLOCKS)
+        step = max(1, max(LEAST_BLOCK_BYTES, usual, self.nbytes // MOST_BLOCKS) // (4 * self.dim))
         return [
             slice(start, min(start + step, end))
             for begin, end in ((0, self.words), (self.words, self.rows))

@@ -15,10 +15,12 @@ from w2v_spark.core.merge.deltas import Total
 SLOPE = 0.12
 # How far a row may go beyond the replicas' mean. It holds small, dense data together.
 MAX_EXTRAPOLATION = 2.0
+# Directions whose steps differ by less than this share are merged alike.
+LEVEL = 0.1
 # So many replicas each measure their moments, on so many rows.
 MEASURING_REPLICAS, MEASURED_ROWS = 4, 4096
 # Rows are merged so many numbers at a time, which stay in a CPU's cache.
-_TILE_NUMBERS = 1 << 16
+_TILE_NUMBERS = 1 << 18
 
 
 def second_moment(rows: Floats, activity: Floats, spread: float = 1.0) -> Floats:
@@ -51,7 +53,7 @@ class Curvature:
     """The mean in directions where replicas converged, and the sum where they have just begun.
 
     A row's curvature is about its activity times the second moment of the other matrix, whose
-    eigenvalues and eigenvectors these are.
+    eigenvalues, ascending, and eigenvectors, as rows, these are.
     """
 
     curvatures: Floats
@@ -64,22 +66,32 @@ class Curvature:
         if not (other_moments and np.isfinite(moment).all()):
             return Mean(replicas)
         values, vectors = np.linalg.eigh(moment)
-        return cls(values.clip(0).astype(np.float32), vectors.astype(np.float32))
+        return cls(values.clip(0).astype(np.float32), vectors.T.astype(np.float32, "C"))
 
     def moves(self, total: Total, tile: slice) -> Floats:
-        touching = total.replicas[tile, None].astype(np.float32)
-        moves = total.change[tile] / touching
+        touching = total.replicas[tile].astype(np.float32)
+        moves = total.change[tile] / touching[:, None]
         # A row that one replica alone has touched takes that replica's move.
-        shared = np.flatnonzero(touching > 1)
-        touching = touching[shared]
-        settled = np.outer(2 * SLOPE * total.activity[tile][shared], self.curvatures)
-        settled += 1
-        extra = moves.take(shared, axis=0) @ self.directions
-        extra /= settled
-        extra *= touching - 1
-        norms = np.sqrt(np.einsum("ij,ij->i", extra, extra))
-        extra *= (MAX_EXTRAPOLATION / norms.clip(MAX_EXTRAPOLATION))[:, None]
-        moves[shared] += extra @ self.directions.T
+        if len(shared := np.flatnonzero(touching > 1)):
+            extra = self._unsettled(moves.take(shared, axis=0), total.activity[tile][shared])
+            norms = np.sqrt(np.einsum("ij,ij->i", extra, extra))
+            extra *= np.minimum(touching[shared] - 1, MAX_EXTRAPOLATION / norms)[:, None]
+            moves[shared] += extra
+        return moves
+
+    def _unsettled(self, moves: Floats, activity: Floats) -> Floats:
+        """The moves, in place, with each direction divided by 1 + how far it has converged.
+
+        For rare words that is nearly the same in most directions, which then need no rotation.
+        """
+        pace, least = 2 * SLOPE * activity[:, None], self.curvatures[0]
+        level = least + LEVEL * (least + 1 / pace.max())
+        flat = int(np.searchsorted(self.curvatures, level, "right"))
+        common = 1 / (1 + pace * self.curvatures[:flat].mean())
+        along = moves @ self.directions[flat:].T
+        along *= 1 / (1 + pace * self.curvatures[flat:]) - common
+        moves *= common
+        moves += along @ self.directions[flat:]
         return moves
 
 

@@ -29,6 +29,8 @@ from w2v_spark.storage.work import WorkFolder, discard, work_file
 
 # The most that one job returns to the driver, where Spark's own limit is not lower.
 RESULT_BYTES = 128 << 20
+# Each holds the total of a block while it merges.
+_MOST_THREADS = 8
 
 # Some of a round's blocks, and a function that gives the total of the deltas to each.
 Totals = tuple[Iterable[int], Callable[[int], Total]]
@@ -52,12 +54,12 @@ class DriverHome:
 
     def train(self, job: RoundJob) -> Outcome:
         with ExitStack() as cleanup, one_blas_thread():
-            threads = cleanup.enter_context(ThreadPoolExecutor(machine.cores()))
+            threads = cleanup.enter_context(ThreadPoolExecutor(min(machine.cores(), _MOST_THREADS)))
             sent = self._send(job, threads, cleanup)
 
             def rows_for(cell: Cell) -> list[SentRows]:
-                rows = sent()
-                return [rows.take(cell.rows[at], axis=0) for _, at in job.layout.split(cell.rows)]
+                rows = sent().take(cell.rows, axis=0)
+                return [rows[at] for _, at in job.layout.split(cell.rows)]
 
             trained = train_replicas(self._cells, job, rows_for)
             reports, batches = self._receive(job, trained, cleanup)
