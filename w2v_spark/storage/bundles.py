@@ -76,10 +76,13 @@ def read_bundles(bundles: Sequence[Bundle], keys: range) -> Iterator[tuple[int, 
 
 @contextmanager
 def _opened(uri: str) -> Iterator[Any]:
-    # A merge opens thousands of files, and Arrow takes several times as long over a local one.
-    is_path = uri.startswith("/")
-    with storage.arrow_only(), open(uri, "rb") if is_path else storage.reader(uri) as file:  # noqa: PTH123
-        yield file
+    if storage.is_remote(uri):
+        with storage.arrow_only(), storage.reader(uri) as file:
+            yield file
+    else:
+        # A merge opens thousands of files, and Arrow takes several times as long over a local one.
+        with storage.local_path(uri).open("rb") as file:
+            yield file
 
 
 def _pieces(value: Any) -> Iterator[bytes | memoryview]:
