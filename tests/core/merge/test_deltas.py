@@ -53,3 +53,12 @@ def test_few_blocks_cover_the_rows_and_each_row_is_found_in_its_own(words, lacki
     rows = np.unique(np.random.default_rng(seed).integers(0, layout.rows, 30))
     found = [(row, number) for number, span in layout.split(rows) for row in rows[span]]
     assert [row for row, at in found if starts[at] <= row < stops[at]] == rows.tolist()
+
+
+@pytest.mark.parametrize(
+    ("words", "rows", "blocks"),
+    [(20_000, 2621, 16), (200_000, 6250, 64), (10**6, 20_971, 96), (10**7, 39_062, 514)],
+)
+def test_blocks_are_cut_where_stored_checkpoints_have_them(words, rows, blocks):
+    layout = Layout(words, words, 100)
+    assert (layout.blocks[0], len(layout.blocks)) == (slice(0, rows), blocks)

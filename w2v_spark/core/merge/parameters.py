@@ -9,6 +9,7 @@ from w2v_spark.core.arrays import Floats, Ints
 
 # A block is a message between every replica and the parameters' home, so they must be few.
 # Threads merge small ones no quicker than one thread does, as they queue for the interpreter.
+# Checkpoints kept by executors hold a file for each block, so other sizes need a migration.
 LEAST_BLOCK_BYTES, USUAL_BLOCK_BYTES = 1 << 20, 8 << 20
 USUAL_BLOCKS, MOST_BLOCKS = 64, 512
 
