@@ -81,19 +81,22 @@ def test_a_damaged_checkpoint_is_not_trusted(topics, runs, caplog, file, old, ne
     assert "is damaged, so the run starts afresh" in caplog.text
 
 
-def test_no_changed_byte_of_a_checkpoints_record_or_header_changes_the_run(runs):
-    checkpoints, layout = Checkpoints(str(runs / "broken")), Layout(40, 40, 17)
-    whole = checkpoints.latest().parameters(layout, None)
-    for suffix, places in (("json", range(0, 2000, 7)), ("npy", range(70))):
-        path = runs / f"broken.checkpoint/state-000002.{suffix}"
-        content = path.read_bytes()
-        for place in places:
-            path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
-            found = checkpoints.latest()
-            stored = found and found.parameters(layout, None)
-            assert stored is None or (suffix == "npy" and (stored == whole).all()), (suffix, place)
-        path.write_bytes(content)
-    assert (checkpoints.latest().parameters(layout, None) == whole).all()
+@pytest.mark.parametrize(("suffix", "length"), [("json", None), ("npy", 70)])
+def test_no_changed_byte_of_a_checkpoints_record_or_header_changes_the_run(runs, suffix, length):
+    def resumed():
+        found = Checkpoints(str(runs / "broken")).latest(warns=False)
+        matrix = found and found.parameters(Layout(40, 40, 17), None)
+        if matrix is None:
+            return None
+        return found.run, found.state.plan, found.state.history, matrix.tobytes()
+
+    path = runs / f"broken.checkpoint/state-000002.{suffix}"
+    content, whole = path.read_bytes(), resumed()
+    assert whole
+    for place, byte in enumerate(content[:length]):
+        path.write_bytes(content[:place] + bytes([byte ^ 1]) + content[place + 1 :])
+        # Some changes mean the same, as in a float's 17th digit, and need not be refused.
+        assert resumed() in (None, whole), place
 
 
 def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(
