@@ -13,7 +13,7 @@ from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.model import Tree, lookup, matrices
 from w2v_spark.model.folder import layout, parts
 from w2v_spark.model.folder.files import Source
-from w2v_spark.model.formats.store import publish
+from w2v_spark.model.folder.publishing import publish, write_here
 from w2v_spark.model.scores.compare import align, compare
 
 MODEL = random_model(20, 4)
@@ -79,16 +79,16 @@ def test_a_stored_model_is_published_a_part_at_a_time(folder):
     assert np.array_equal(loaded.tree.vectors, nodes.matrix)
 
 
-def test_pickled_jobs_replace_the_folder_that_the_model_reads_from(folder):
+def test_pickled_parts_replace_the_folder_that_the_model_reads_from(folder):
     ran = []
 
-    def run(jobs):
-        ran.extend(sent := list(map(pickle.dumps, jobs)))
-        return [pickle.loads(job)() for job in reversed(sent)]
+    def run(folder, parts):
+        ran.extend(sent := list(map(pickle.dumps, parts)))
+        return write_here(folder, [pickle.loads(part) for part in reversed(sent)])
 
     model = load(folder)
     publish(model, str(folder), True, run)
-    assert len(ran) == 2 * 4
+    assert len(ran) == 4
     assert np.array_equal(load(folder).vectors, MODEL.vectors)
     assert np.array_equal(model.vectors, MODEL.vectors)
 

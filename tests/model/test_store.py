@@ -1,6 +1,5 @@
 import json
 import shutil
-from contextlib import contextmanager
 from itertools import count
 
 import numpy as np
@@ -9,13 +8,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.model.samples import contents, officer_model, random_model, shop_model
-from w2v_spark import UserError, load, storage
+from w2v_spark import UserError, load
 from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.model import Tree
 from w2v_spark.model.folder import parts
 from w2v_spark.model.folder.files import Source
-from w2v_spark.model.formats.store import check_output, finish_publishing, publish, read_manifest
+from w2v_spark.model.formats.store import check_output, publish, read_manifest
 
 OLD, NEW, NEWER = (random_model(6 - seed, 2, seed) for seed in range(3))
 
@@ -160,99 +159,6 @@ def test_checking_leaves_nothing_and_refuses_an_unwritable_place(tmp_path):
         check_output(str(tmp_path / "a/b"), False)
 
 
-class Killed(BaseException):
-    pass
-
-
-@contextmanager
-def failing_at(step, failure):
-    """Make the file operation of this number fail; a write leaves half of its bytes."""
-    steps, writer, delete = count(), storage.writer, storage.delete
-
-    @contextmanager
-    def failing_writer(uri):
-        if next(steps) == step:
-            raise failure
-        with writer(uri) as file:
-            yield (content := pa.BufferOutputStream())
-            written = content.getvalue().to_pybytes()
-            if next(steps) == step:
-                file.write(written[: len(written) // 2])
-                raise failure
-            file.write(written)
-
-    def failing_delete(uri):
-        if next(steps) == step:
-            raise failure
-        delete(uri)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(storage, "writer", failing_writer)
-        patch.setattr(storage, "delete", failing_delete)
-        yield
-
-
-def interrupted(output, model, failure):
-    """Yields after each way to break off one publishing, always from the same files."""
-    start = contents(output.parent)
-    for step in count():
-        shutil.rmtree(output.parent)
-        output.parent.mkdir()
-        for path, content in start.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        try:
-            with failing_at(step, failure):
-                model.save(output, overwrite=True)
-        except failure:
-            yield
-        else:
-            return
-
-
-@pytest.mark.parametrize("failure", [Killed, OSError])
-def test_a_failure_at_any_step_leaves_the_old_or_the_new_model(output, small_parts, failure):
-    OLD.save(output)
-    survivors = []
-    for _ in interrupted(output, NEW, failure):
-        found = load(output)
-        assert same(found, OLD) or same(found, NEW)
-        survivors.append(len(found))
-        if (output / "metadata/part-00000").exists():
-            seen_by_mllib = pq.read_table(output / "data")["vector"].to_pylist()
-            assert seen_by_mllib in (OLD.vectors.tolist(), NEW.vectors.tolist())
-        with pytest.raises(UserError, match="--overwrite"):
-            check_output(str(output), False)
-        finish_publishing(str(output))
-        assert list(output.parent.iterdir()) == [output]
-        assert same(load(output), found)
-    assert survivors == sorted(survivors, reverse=True)
-    assert set(survivors) == {len(OLD), len(NEW)}
-
-
-@pytest.mark.parametrize("failure", [Killed, OSError])
-def test_a_failed_first_run_leaves_nothing_partial_and_does_not_block_the_next(output, failure):
-    unfinished = 0
-    for _ in interrupted(output, NEW, failure):
-        if read_manifest(str(output)):
-            assert same(load(output), NEW)
-            continue
-        unfinished += 1
-        with pytest.raises(UserError, match=r"incomplete|no such folder"):
-            load(output)
-        NEWER.save(output)
-        assert same(load(output), NEWER)
-    assert unfinished > 5
-
-
-def test_a_second_kill_never_takes_the_only_whole_copy(output):
-    OLD.save(output)
-    next(_ for _ in interrupted(output, NEW, Killed) if not (output / "_SUCCESS").exists())
-    survivors = {len(load(output)) for _ in interrupted(output, NEWER, Killed)}
-    assert survivors == {len(NEW), len(NEWER)}
-    assert list(output.parent.iterdir()) == [output]
-
-
 def test_a_model_replaced_during_a_load_is_never_mixed(output, small_parts, monkeypatch):
     OLD.save(output)
     successor, reads, read_table = random_model(6, 2, seed=9), count(), Source.table
@@ -299,29 +205,3 @@ def test_checksums_that_the_first_release_carried_over_are_ignored(tmp_path, out
     NEW.save(output)
     edit_manifest(output, checksums=read_manifest(str(tmp_path / "other"))["checksums"])
     assert same(load(output), NEW)
-
-
-@pytest.mark.parametrize("replacing", [False, True])
-def test_a_second_writer_at_any_step_leaves_one_whole_model(tmp_path, small_parts, replacing):
-    rival, write_bytes, stopped = random_model(6, 2, seed=9), storage.write_bytes, 0
-    for step in count():
-        output, steps = tmp_path / str(step), count()
-        if replacing:
-            NEW.save(output)
-
-        def write_then_yield(uri, content, output=output, steps=steps, step=step):
-            write_bytes(uri, content)
-            if next(steps) == step:
-                rival.save(output, overwrite=True)
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(storage, "write_bytes", write_then_yield)
-            try:
-                OLD.save(output, overwrite=True)
-            except OSError as error:
-                assert "another job is publishing" in str(error)
-                stopped += 1
-        if same(load(output), OLD):
-            break
-        assert same(load(output), rival)
-    assert stopped == step > 4

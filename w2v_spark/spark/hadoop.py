@@ -115,6 +115,10 @@ class _Hadoop:
             with self._open(uri) as (system, path):
                 system.copyFromLocalFile(False, True, self._fs.Path(f"file://{spool}"), path)
 
+    def make_folder(self, uri: str) -> None:
+        with self._open(uri) as (system, path):
+            system.mkdirs(path)
+
     def move(self, source: str, target: str) -> None:
         with self._open(source) as (system, path):
             new, aside = self._fs.Path(target), self._fs.Path(f"{source}.old")

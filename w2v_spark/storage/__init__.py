@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -41,6 +42,7 @@ class FileSystem(Protocol):
     def reader(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
     def read_range(self, uri: str, offset: int, length: int) -> pa.Buffer: ...
     def writer(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
+    def make_folder(self, uri: str) -> None: ...
     def move(self, source: str, target: str) -> None: ...
     def delete(self, uri: str) -> None: ...
 
@@ -83,6 +85,11 @@ class _Arrow:
         if system.type_name in ("local", "hdfs"):
             system.create_dir(path.rpartition("/")[0] or "/")
         return system.open_output_stream(path, compression=None)
+
+    def make_folder(self, uri: str) -> None:
+        system, path = _open(uri)
+        if system.type_name in ("local", "hdfs"):
+            system.create_dir(path or "/")
 
     def move(self, source: str, target: str) -> None:
         system, path = _open(source)
@@ -183,7 +190,11 @@ def kind(uri: str) -> Kind | None:
 def list_files(folder: str) -> dict[str, int]:
     """The size of every file at any depth, by relative name. Empty where there is no folder."""
     with _system_for(folder) as system:
-        return system.list_files(folder) if system.kind(folder) == "folder" else {}
+        # A listing fails if another job deletes a subfolder meanwhile.
+        for _ in range(4):
+            with suppress(FileNotFoundError):
+                return system.list_files(folder) if system.kind(folder) == "folder" else {}
+        return system.list_files(folder)
 
 
 @contextmanager
@@ -213,9 +224,12 @@ def is_object_store(uri: str) -> bool:
         return system is _ARROW and _open(uri)[0].type_name in ("s3", "gcs")
 
 
-def move(source: str, target: str) -> None:
-    """Rename a file within one file system, over any file of the new name. S3 copies it."""
+def move(source: str, target: str, *, make_folder: bool = True) -> None:
+    """Rename a file within one file system, over any file of the new name. S3 copies it itself."""
     with _system_for(source) as system:
+        if make_folder:
+            path, mark, query = target.partition("?") if is_remote(target) else (target, "", "")
+            system.make_folder((posixpath.dirname(path) or ".") + mark + query)
         system.move(source, target)
 
 
@@ -224,6 +238,12 @@ def delete(uri: str) -> None:
     with _system_for(uri) as system, suppress(FileNotFoundError):
         if system.kind(uri):
             system.delete(uri)
+
+
+def sync(uri: str) -> None:
+    """Put a local file's content on the disk, or a power cut could keep only its name."""
+    with local_path(uri).open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def read_bytes(uri: str) -> bytes:

@@ -1,7 +1,6 @@
 """Where an output may go, and how a file replaces an older one."""
 
 import json
-import os
 import re
 import shutil
 import tempfile
@@ -200,9 +199,7 @@ def _is_stream(uri: str) -> bool:
 
 
 def _replace_on_disk(draft: Path, file: Path) -> None:
-    # Without this, a power cut could keep the new name and lose the content.
-    with draft.open("rb") as written:
-        os.fsync(written.fileno())
+    storage.sync(draft.as_uri())
     with suppress(FileNotFoundError, PermissionError):
         shutil.copymode(file, draft)
     draft.replace(file)

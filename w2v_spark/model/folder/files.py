@@ -1,11 +1,10 @@
 """Writing and reading one file of a model, so that two models' files are never taken for one's."""
 
 import hashlib
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,53 +16,30 @@ from w2v_spark.errors import UserError
 SUCCESS = "_SUCCESS"
 MANIFEST = "manifest.json"
 MLLIB_METADATA = "metadata/part-00000"
-# Present while a folder is written or emptied, so that the next run knows the remains as ours.
+# Stored outputs may have this file, which marked a folder as half written.
 UNFINISHED = "_UNFINISHED"
 
-ANOTHER_WRITER = "another job is publishing there too. Give each job its own --output"
+# Remote files larger than this, taken together, are not fetched again to be verified.
+_READ_BACK_BYTES = 256 << 20
+
+_Read = TypeVar("_Read")
 
 
 class Written(NamedTuple):
     """A file's SHA-256 and, if it has vectors, that of its other columns, which are read alone."""
 
     name: str
+    size: int
     checksum: str
     labels: str | None = None
 
-
-@dataclass(frozen=True)
-class Claim:
-    """One writer's hold on a folder. A later writer takes it over, and the earlier one stops."""
-
-    folder: str
-    token: bytes
-
     @classmethod
-    def take(cls, folder: str) -> "Claim":
-        claim = cls(folder, uuid.uuid4().hex.encode())
-        try:
-            storage.write_bytes(storage.join(folder, UNFINISHED), claim.token)
-        except FileNotFoundError:
-            # A writer that has just finished deleted the folder as we made it.
-            storage.write_bytes(storage.join(folder, UNFINISHED), claim.token)
-        return claim
-
-    def write(self, name: str, content: bytes | pa.Buffer) -> None:
-        self._check()
-        storage.write_bytes(storage.join(self.folder, name), content)
-
-    def delete(self, name: str) -> None:
-        self._check()
-        storage.delete(storage.join(self.folder, name))
-
-    def _check(self) -> None:
-        with suppress(FileNotFoundError):
-            if storage.read_bytes(storage.join(self.folder, UNFINISHED)) == self.token:
-                return
-        raise OSError(ANOTHER_WRITER)
+    def of(cls, name: str, content: bytes | pa.Buffer, labels: pa.Table | None = None) -> "Written":
+        of_labels = None if labels is None else _sha256_of_columns(labels)
+        return cls(name, len(content), _sha256(content), of_labels)
 
 
-def write_part(claim: Claim, name: str, table: pa.Table, labels: pa.Table | None = None) -> Written:
+def parquet_bytes(table: pa.Table) -> pa.Buffer:
     # Floats neither compress nor repeat, so no time goes on trying.
     flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
     pq.write_table(
@@ -74,17 +50,37 @@ def write_part(claim: Claim, name: str, table: pa.Table, labels: pa.Table | None
         write_statistics=flat,
         write_page_checksum=True,
     )
-    claim.write(name, content := sink.getvalue())
-    return Written(name, _sha256(content), None if labels is None else _sha256_of_columns(labels))
+    return sink.getvalue()
 
 
-def copy_part(source: str, name: str, claim: Claim) -> Written:
-    try:
-        content = storage.read_bytes(storage.join(source, name))
-    except FileNotFoundError:
-        raise OSError(ANOTHER_WRITER) from None
-    claim.write(name, content)
-    return Written(name, _sha256(content))
+def write_file(folder: str, name: str, content: bytes | pa.Buffer) -> Written:
+    storage.write_bytes(storage.join(folder, name), content)
+    return Written.of(name, content)
+
+
+def verify(folder: str, files: Sequence[Written]) -> None:
+    """Raise `OSError` unless the folder holds these files as they were written.
+
+    HDFS and object stores check what they receive, so for a large model there the sizes suffice.
+    """
+    sizes, is_remote = storage.list_files(folder), storage.is_remote(storage.resolve(folder))
+    reads_back = not is_remote or sum(file.size for file in files) <= _READ_BACK_BYTES
+    for file in files:
+        if sizes.get(file.name) != file.size:
+            raise OSError(f"{file.name} is missing or cut short, just after it was written")
+        if reads_back:
+            with storage.reader(storage.join(folder, file.name)) as stored:
+                if _sha256(stored.read_buffer()) != file.checksum:
+                    raise OSError(f"{file.name} does not hold what was just written to it")
+        if not is_remote:
+            storage.sync(storage.join(folder, file.name))
+
+
+def read_labels(file: pa.NativeFile) -> tuple[pa.Table, list[str]]:
+    """The columns of a file that are not vectors, and the names of those that are."""
+    parquet = pq.ParquetFile(file)
+    vectors = vector_columns(parquet.schema_arrow)
+    return parquet.read([n for n in parquet.schema_arrow.names if n not in vectors]), vectors
 
 
 def with_checksums(manifest: dict[str, Any], parts: list[Written]) -> dict[str, Any]:
@@ -125,14 +121,17 @@ class Source:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_latest": None}
 
+    def content(self, name: str) -> pa.Buffer:
+        content = self._read(name, lambda file: file.read_buffer())
+        if self.checksums:
+            _check(name, _sha256(content), self.checksums)
+        return content
+
     def table(self, name: str) -> pa.Table:
         if (latest := self._latest) and latest[0] == name:
             return latest[1]
         self._latest = latest = None
-        with storage.reader(self._place(name)) as file:
-            content = file.read_buffer()
-        if self.checksums:
-            _check(name, _sha256(content), self.checksums)
+        content = self.content(name)
         try:
             file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
             table = file.read()
@@ -143,19 +142,20 @@ class Source:
 
     def labels(self, name: str) -> tuple[pa.Table, list[str]]:
         """The columns of a file that are not vectors, and the names of those that are."""
-        with storage.reader(self._place(name)) as file:
-            parquet = pq.ParquetFile(file)
-            vectors = vector_columns(parquet.schema_arrow)
-            table = parquet.read([n for n in parquet.schema_arrow.names if n not in vectors])
+        table, vectors = self._read(name, read_labels)
         _check(name, _sha256_of_columns(table), self.label_checksums)
         return table, vectors
 
     def forget(self) -> None:
         self._latest = None
 
-    def _place(self, name: str) -> str:
+    def _read(self, name: str, read: Callable[[pa.NativeFile], _Read]) -> _Read:
         *first, last = (storage.join(folder, name) for folder in self.folders)
-        return next(filter(storage.kind, first), last)
+        for place in first:
+            with suppress(FileNotFoundError), storage.reader(place) as file:
+                return read(file)
+        with storage.reader(last) as file:
+            return read(file)
 
 
 def vector_columns(schema: pa.Schema) -> list[str]:

@@ -1,12 +1,12 @@
 """Finding the whole model at a path, and reading it.
 
-A folder is whole when it has `_SUCCESS`. To replace a whole model, the new one is first written
-to the sibling `OUTPUT.staged`, and readers turn to that sibling while `OUTPUT` is not whole.
+A folder is whole when it has `_SUCCESS`. While it has none, the model is that of the latest attempt
+that is ready, and each of its files is either still staged or already in place.
 """
 
 import json
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from w2v_spark import storage
 from w2v_spark.errors import UserError
@@ -20,6 +20,14 @@ from w2v_spark.model.folder.files import (
     damage_errors,
 )
 from w2v_spark.storage import redact
+from w2v_spark.storage.staging import is_staged, ready_folder
+
+
+class Found(NamedTuple):
+    """A whole model. Each of its files is in the first of `folders` that has it."""
+
+    folders: list[str]
+    manifest: dict[str, Any]
 
 
 def read_model(path: str, lazy: bool | None) -> dict[str, Any]:
@@ -31,7 +39,7 @@ def read_model(path: str, lazy: bool | None) -> dict[str, Any]:
             if found is None:
                 raise UserError(_why_no_model(path))
             try:
-                fields = _read(path, *found, lazy)
+                fields = _read(*found, lazy)
             except (UserError, OSError):
                 if find(path) == found:
                     raise
@@ -47,10 +55,11 @@ def read_model(path: str, lazy: bool | None) -> dict[str, Any]:
 def read_manifest(path: str) -> dict[str, Any] | None:
     """The manifest of the model that `load` would give, or None where no whole model is there."""
     found = find(path)
-    return found[1] if found else None
+    return found.manifest if found else None
 
 
-def staged(output: str) -> str:
+def staged_beside(output: str) -> str:
+    """Where a stored output may have its only whole model: earlier releases staged there."""
     return storage.sibling(output, ".staged")
 
 
@@ -58,12 +67,26 @@ def is_whole(folder: str) -> bool:
     return all(storage.kind(storage.join(folder, name)) == "file" for name in (SUCCESS, MANIFEST))
 
 
-def find(path: str) -> tuple[str, dict[str, Any]] | None:
-    # The second look at `path` covers a replacement that ends between the first two.
-    for folder in (path, staged(path), path):
-        with suppress(FileNotFoundError):
-            if is_whole(folder) and (manifest := manifest_in(folder)):
-                return folder, manifest
+def find(path: str) -> Found | None:
+    # The second round covers a replacement that ends, or is overtaken, during the first.
+    for _ in range(2):
+        if manifest := _whole_manifest(path):
+            return Found([path], manifest)
+        if ready := ready_folder(path):
+            for folder in (ready, path):
+                with suppress(FileNotFoundError):
+                    if manifest := manifest_in(folder):
+                        return Found([ready, path], manifest)
+        elif manifest := _whole_manifest(staged_beside(path)):
+            return Found([staged_beside(path), path], manifest)
+    return None
+
+
+def _whole_manifest(folder: str) -> dict[str, Any] | None:
+    with suppress(FileNotFoundError):
+        # A manifest that is read after the marker has gone may be ahead of its parts.
+        if is_whole(folder) and (manifest := manifest_in(folder)):
+            return manifest if storage.kind(storage.join(folder, SUCCESS)) else None
     return None
 
 
@@ -76,21 +99,20 @@ def manifest_in(folder: str) -> dict[str, Any] | None:
     return manifest if ours else None
 
 
-def _read(path: str, folder: str, manifest: dict[str, Any], lazy: bool | None) -> dict[str, Any]:
+def _read(folders: list[str], manifest: dict[str, Any], lazy: bool | None) -> dict[str, Any]:
+    folder = folders[-1]
     if manifest["format_version"] > layout.FORMAT_VERSION:
         raise UserError(
             f"The model at {redact(folder)} has format version {manifest['format_version']}, "
             f"and this release reads up to version {layout.FORMAT_VERSION}. Upgrade w2v-spark."
         )
     with damage_errors(folder):
-        present = storage.list_files(folder)
+        present = {name for each in folders for name in storage.list_files(each)}
         if missing := [name for name in manifest["files"] if name not in present]:
             raise UserError(
                 f"The model at {redact(folder)} is incomplete: {missing[0]} is missing. "
                 "Copy it again, or train again."
             )
-        # A staged model is about to move to its path.
-        folders = [folder] if folder == path else [folder, path]
         return layout.read_fields(Source.of(folders, manifest), manifest, lazy)
 
 
@@ -104,7 +126,8 @@ def _why_no_model(path: str) -> str:
     def has(name: str) -> bool:
         return storage.kind(storage.join(path, name)) is not None
 
-    if has(UNFINISHED) or (has(MANIFEST) and manifest_in(path)):
+    is_begun = has(UNFINISHED) or any(map(is_staged, storage.list_files(path)))
+    if is_begun or (has(MANIFEST) and manifest_in(path)):
         return (
             f"The model at {shown} is incomplete: it has no {SUCCESS} file, so its run or its "
             "copy did not finish. Train or copy it again."

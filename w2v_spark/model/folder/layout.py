@@ -3,12 +3,12 @@
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from w2v_spark import storage
 from w2v_spark.core.text.buffers import to_arrow, to_numpy
@@ -20,12 +20,9 @@ from w2v_spark.model.folder.files import (
     MLLIB_METADATA,
     SUCCESS,
     UNFINISHED,
-    Claim,
     Source,
-    Written,
-    write_part,
 )
-from w2v_spark.model.folder.parts import part_jobs, read_parts
+from w2v_spark.model.folder.parts import Part, parts_of, read_parts
 from w2v_spark.model.subwords import Subwords
 
 # The newest that this release reads. A model gets the lowest version whose readers get it right.
@@ -37,8 +34,6 @@ _PART = re.compile(
 )
 # Larger matrices than this, taken together, are read only when they are used.
 _EAGER_BYTES = 1 << 30
-
-Jobs = Iterator[Callable[[], Written]]
 
 
 def is_model_file(name: str) -> bool:
@@ -64,34 +59,35 @@ def stamped_manifest(model: Contents) -> dict[str, Any]:
     return dict(_plain(own | carried | own))
 
 
-def matrix_jobs(model: Contents, claim: Claim) -> Jobs:
-    """A job for each part of the tables that hold vectors."""
+def matrix_parts(model: Contents) -> list[Part]:
+    """The parts of the tables that hold vectors."""
     ids = to_arrow(np.arange(len(model), dtype=np.int32))
     counts = to_arrow(model.counts.astype(np.int64, copy=False))
     labels = {"word": model.word_array, "id": ids, "count": counts}
     matrices = {"vector": model.input_rows, "output_vector": model.output_rows}
-    yield from part_jobs(claim, "data", labels, matrices, model.dim)
+    parts = list(parts_of("data", labels, matrices, model.dim))
     if model.tree is not None:
         left, right = map(to_arrow, model.tree.children.astype(np.int32, copy=False).T)
         labels = {"node": ids[: len(left)], "left": left, "right": right}
-        yield from part_jobs(claim, "tree", labels, {"vector": model.tree.rows}, model.dim)
+        parts += parts_of("tree", labels, {"vector": model.tree.rows}, model.dim)
     if model.plain_rows is not None:
-        yield from part_jobs(claim, "plain", {"id": ids}, {"vector": model.plain_rows}, model.dim)
+        parts += parts_of("plain", {"id": ids}, {"vector": model.plain_rows}, model.dim)
     if subwords := model.subwords:
         labels = {"id": to_arrow(np.arange(subwords.rows.shape[0], dtype=np.int32))}
         if subwords.weights is not None:
             labels |= {"ngram": subwords.ngrams, "weight": to_arrow(subwords.weights)}
-        yield from part_jobs(claim, "subwords", labels, {"vector": subwords.rows}, model.dim)
+        parts += parts_of("subwords", labels, {"vector": subwords.rows}, model.dim)
+    return parts
 
 
-def table_jobs(model: Contents, claim: Claim) -> Jobs:
-    """A job for each of the other tables."""
+def small_tables(model: Contents) -> dict[str, pa.Table]:
+    """The other tables, by the names of their files."""
     tables = {"phrases": None if model.phrases is None else model.phrases.table}
     tables["items"] = model.items
     tables |= {f"tables/{name}": table for name, table in model.tables.items()}
-    for name, table in tables.items():
-        if table is not None:
-            yield partial(write_part, claim, f"{name}/part-00000.parquet", table)
+    return {
+        f"{name}/part-00000.parquet": table for name, table in tables.items() if table is not None
+    }
 
 
 def read_fields(source: Source, manifest: dict[str, Any], lazy: bool | None) -> dict[str, Any]:

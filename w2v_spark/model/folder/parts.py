@@ -1,8 +1,7 @@
 """A table of vectors and their labels, such as words and counts, in parts of bounded size."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,21 +9,44 @@ import pyarrow as pa
 from w2v_spark.core.arrays import Floats, Ints, offsets_of
 from w2v_spark.errors import UserError
 from w2v_spark.model.columns import VECTOR, copy_vectors, vector_column
-from w2v_spark.model.folder.files import Claim, Source, Written, vector_columns, write_part
+from w2v_spark.model.folder.files import Source, Written, parquet_bytes, read_labels, vector_columns
 from w2v_spark.model.matrices import Rows, between, whole
 from w2v_spark.storage import redact
 
 _PART_BYTES = 64 << 20
 
 
-def part_jobs(
-    claim: Claim,
-    table: str,
-    labels: Mapping[str, pa.Array],
-    matrices: Mapping[str, Rows | None],
-    dim: int,
-) -> Iterator[Callable[[], Written]]:
-    """A job for each part. It carries its own labels, and reads its own rows."""
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One file of a table with vectors. Its pickle has its own labels, and no stored rows."""
+
+    name: str
+    rows: range
+    labels: pa.Table
+    matrices: Mapping[str, Rows | None]
+
+    def table(self) -> pa.Table:
+        """The file's content, for which the matrices' `rows` are read."""
+        table = _retyped(self.labels, pa.large_string(), pa.string())
+        for column, rows in self.matrices.items():
+            vectors = pa.nulls(len(table), VECTOR) if rows is None else vector_column(whole(rows))
+            table = table.append_column(column, vectors)
+        return table
+
+
+def part_bytes(part: Part) -> pa.Buffer:
+    """The part as a Parquet file."""
+    return parquet_bytes(part.table())
+
+
+def written_part(name: str, content: bytes | pa.Buffer) -> Written:
+    """What the manifest records of a part's Parquet file, whoever wrote it."""
+    return Written.of(name, content, read_labels(pa.BufferReader(content))[0])
+
+
+def parts_of(
+    table: str, labels: Mapping[str, pa.Array], matrices: Mapping[str, Rows | None], dim: int
+) -> Iterator[Part]:
     size, step = len(next(iter(labels.values()))), max(1, _PART_BYTES // (8 * dim))
     for number, start in enumerate(range(0, size, step)):
         stop = min(start + step, size)
@@ -36,7 +58,7 @@ def part_jobs(
             name: None if matrix is None else between(matrix, start, stop)
             for name, matrix in matrices.items()
         }
-        yield partial(_write, claim, f"{table}/part-{number:05}.parquet", own, rows)
+        yield Part(f"{table}/part-{number:05}.parquet", range(start, stop), own, rows)
 
 
 def read_parts(
@@ -100,14 +122,6 @@ class _StoredColumn:
                 f"after it was opened: {name} is gone or does not match its checksum. Load it "
                 "again; with lazy=False, it needs its folder no longer."
             ) from None
-
-
-def _write(claim: Claim, name: str, labels: pa.Table, matrices: dict[str, Rows | None]) -> Written:
-    table = labels = _retyped(labels, pa.large_string(), pa.string())
-    for column, matrix in matrices.items():
-        vectors = pa.nulls(len(labels), VECTOR) if matrix is None else vector_column(whole(matrix))
-        table = table.append_column(column, vectors)
-    return write_part(claim, name, table, labels)
 
 
 def _retyped(table: pa.Table, old: pa.DataType, new: pa.DataType) -> pa.Table:

@@ -1,12 +1,11 @@
-"""Publishing, such that a kill at any moment leaves a whole model to load.
+"""Publishing, such that a kill at any moment, or a second writer, leaves a whole model to load.
 
-`finding` says how a reader gets through a replacement.
+`storage.staging` keeps writers apart, and `finding` says how a reader gets through a replacement.
 """
 
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from w2v_spark import storage
@@ -14,26 +13,35 @@ from w2v_spark.errors import UserError
 from w2v_spark.model.contents import Contents
 from w2v_spark.model.folder import layout
 from w2v_spark.model.folder.files import (
-    ANOTHER_WRITER,
     MANIFEST,
     MLLIB_METADATA,
     SUCCESS,
     UNFINISHED,
-    Claim,
+    Source,
     Written,
-    checksums_in,
-    copy_part,
+    damage_errors,
+    parquet_bytes,
+    verify,
     with_checksums,
+    write_file,
 )
-from w2v_spark.model.folder.finding import find, is_whole, manifest_in, staged
+from w2v_spark.model.folder.finding import find, is_whole, manifest_in, staged_beside
+from w2v_spark.model.folder.parts import Part, part_bytes, written_part
 from w2v_spark.storage import outputs, redact
+from w2v_spark.storage.staging import Staging, is_staged, staging
 
-# Calls each job, which can be pickled and writes one file, and gives their results in any order.
-Run = Callable[[Iterable[Callable[[], Written]]], Iterable[Written]]
+# Leaves each part at `folder/part.name`, and gives what it wrote, in any order. The folder is
+# this attempt's alone. Any other file that is left in it is deleted.
+WriteParts = Callable[[str, Sequence[Part]], Iterable[Written]]
 
 
-def run_here(jobs: Iterable[Callable[[], Written]]) -> Iterable[Written]:
-    return (job() for job in jobs)
+def write_here(folder: str, parts: Sequence[Part]) -> list[Written]:
+    """Write the parts from this process, one at a time."""
+    written = []
+    for part in parts:
+        storage.write_bytes(storage.join(folder, part.name), content := part_bytes(part))
+        written.append(written_part(part.name, content))
+    return written
 
 
 def check_output(output: str, overwrite: bool, inputs: Sequence[str] = ()) -> None:
@@ -41,55 +49,57 @@ def check_output(output: str, overwrite: bool, inputs: Sequence[str] = ()) -> No
     with outputs.output_errors(output):
         _check_replaceable(output, overwrite, inputs)
         outputs.check_writable(output)
-        if is_whole(output):
-            outputs.check_writable(staged(output))
 
 
-def publish(model: Contents, output: str, overwrite: bool = False, run: Run = run_here) -> None:
-    """Write the model, a part at a time. Any earlier one stays loadable until this one is.
-
-    `run` may write the large parts elsewhere, where `output` must then name the same place.
-    """
-    manifest = layout.stamped_manifest(model)
-
-    def write(claim: Claim) -> dict[str, Any]:
-        # Each job of a model with subwords would carry them all.
-        large = (run if model.subwords is None else run_here)(layout.matrix_jobs(model, claim))
-        return with_checksums(manifest, [*large, *run_here(layout.table_jobs(model, claim))])
-
+def publish(
+    model: Contents, output: str, overwrite: bool = False, write_parts: WriteParts = write_here
+) -> None:
+    """Write the model, a part at a time. Any earlier one stays loadable until this one is."""
+    manifest, parts = layout.stamped_manifest(model), layout.matrix_parts(model)
+    if model.subwords is not None:
+        # Each part of such a model carries all of its subwords, which is too much to send.
+        write_parts = write_here
     with outputs.output_errors(output):
         _check_replaceable(output, overwrite)
-        if is_whole(output):
-            # The model may be reading its matrices from the very files that it replaces.
-            written = _fill(staged(output), write)
-            _fill(output, partial(_copy, staged(output), written, run))
-        else:
-            _fill(output, write)
-        _remove_staged(output)
+        with staging(output) as attempt:
+            written = list(write_parts(attempt.folder, parts))
+            if sorted(file.name for file in written) != sorted(part.name for part in parts):
+                raise OSError("not every part of the model was written exactly once")
+            for name, table in layout.small_tables(model).items():
+                written.append(write_file(attempt.folder, name, parquet_bytes(table)))
+            _install(attempt, with_checksums(manifest, written), written, overwrite)
 
 
 def finish_publishing(output: str) -> None:
     """Complete or tidy a replacement that was cut short. Does nothing where there was none."""
-    found = find(output)
-    if found is None:
-        return
     with outputs.output_errors(output):
+        is_tidy = is_whole(output) and not any(
+            is_staged(name) or name == UNFINISHED for name in storage.list_files(output)
+        )
+        if find(output) is None or (is_tidy and not storage.kind(staged_beside(output))):
+            return
         _check_replaceable(output, overwrite=True)
-        if found[0] != output:
-            _fill(output, partial(_copy, *found, run_here))
-        storage.delete(storage.join(output, UNFINISHED))
-        _remove_staged(output)
+        # The writer may only be slow, so this is an attempt like any other, with its own copy.
+        with staging(output) as attempt, damage_errors(output):
+            if (found := find(output)) is None:
+                return
+            source = Source.of(found.folders, found.manifest)
+            names = filter(layout.is_model_file, found.manifest["files"])
+            written = [write_file(attempt.folder, name, source.content(name)) for name in names]
+            _install(attempt, found.manifest, written, overwrite=True)
 
 
 def _check_replaceable(output: str, overwrite: bool, inputs: Sequence[str] = ()) -> None:
     outputs.check_outside(output)
-    for folder in (output, staged(output)):
+    for folder in (output, staged_beside(output)):
         shown = redact(folder)
         outputs.check_apart(folder, inputs)
         if storage.kind(folder) == "file":
             raise UserError(f"{shown} is a file, and a model is a folder. Choose another --output.")
-        names = [name for name in storage.list_files(folder) if not outputs.is_litter(name)]
-        if names and not (UNFINISHED in names or (MANIFEST in names and manifest_in(folder))):
+        files = storage.list_files(folder)
+        names = [name for name in files if not outputs.is_litter(name) and not is_staged(name)]
+        is_ours = UNFINISHED in names or any(map(is_staged, files))
+        if names and not (is_ours or (MANIFEST in names and manifest_in(folder))):
             raise UserError(
                 f"{shown} is not empty and is not a model, so it is never replaced. "
                 "Choose another --output."
@@ -99,53 +109,64 @@ def _check_replaceable(output: str, overwrite: bool, inputs: Sequence[str] = ())
                 f"{shown} holds {others[0]}, which is no part of a model and is never deleted. "
                 "Move it away, or choose another --output."
             )
-    if not overwrite and (found := find(output)):
-        raise UserError(
-            f"There is already a model at {redact(found[0])}. "
-            "Pass --overwrite to replace it, or choose another --output."
-        )
+    if not overwrite and find(output):
+        raise _already_there(output)
 
 
-def _fill(folder: str, write: Callable[[Claim], dict[str, Any]]) -> dict[str, Any]:
-    """Empty the folder, `write` the parts, which gives the manifest, and add the markers."""
-    claim = Claim.take(folder)
+def _already_there(output: str) -> UserError:
+    return UserError(
+        f"There is already a model at {redact(output)}. "
+        "Pass --overwrite to replace it, or choose another --output."
+    )
+
+
+def _install(
+    attempt: Staging, manifest: dict[str, Any], parts: list[Written], overwrite: bool
+) -> None:
+    """Add the markers to the staged parts, verify all, and move them into the output."""
+    output, listed = attempt.output, json.dumps(manifest, indent=2, ensure_ascii=False)
+    # In the order of their moves. The manifest tells the next run that any remains are ours, and
+    # each marker follows all that its reader needs.
+    files = [
+        write_file(attempt.folder, MANIFEST, f"{listed}\n".encode(errors="replace")),
+        *parts,
+        write_file(attempt.folder, MLLIB_METADATA, layout.mllib_metadata(manifest["dim"])),
+        write_file(attempt.folder, SUCCESS, b""),
+    ]
+    verify(attempt.folder, files)
+    replaces = attempt.mark_ready(overwrite) or is_whole(output) or is_whole(staged_beside(output))
+    if replaces and not overwrite:
+        raise _already_there(output)
     try:
-        _empty(claim)
-        manifest = write(claim)
-        listed = json.dumps(manifest, indent=2, ensure_ascii=False)
-        # Each marker follows all that its reader needs.
-        claim.write(MANIFEST, f"{listed}\n".encode(errors="replace"))
-        claim.write(MLLIB_METADATA, layout.mllib_metadata(manifest["dim"]))
-        claim.write(SUCCESS, b"")
+        _move_in(attempt, [file.name for file in files])
     except Exception:
-        # A full disk gets its space back.
-        with suppress(OSError):
-            _empty(claim)
+        if not replaces:
+            # Nothing was there, so the same command can be run again as it is.
+            attempt.give_up()
         raise
-    claim.delete(UNFINISHED)
-    return manifest
+    with suppress(OSError):
+        _delete_staged_beside(output)
 
 
-def _copy(source: str, manifest: dict[str, Any], run: Run, claim: Claim) -> dict[str, Any]:
-    names = filter(layout.is_model_file, manifest["files"])
-    copied = run(partial(copy_part, source, name, claim) for name in names)
-    expected = checksums_in(manifest)
-    if any(expected.get(part.name, part.checksum) != part.checksum for part in list(copied)):
-        raise OSError(ANOTHER_WRITER)
-    return manifest
+def _move_in(attempt: Staging, new: list[str]) -> None:
+    present = attempt.take_over()
+    markers = [name for name in (SUCCESS, MLLIB_METADATA) if name in present]
+    for name in (*markers, *sorted(filter(_is_own, set(present) - set(new)))):
+        attempt.remove(name)
+    for name in new:
+        attempt.place(name)
 
 
-def _empty(claim: Claim) -> None:
-    """Delete a model's own files, markers first, and leave the folder marked unfinished."""
-    for marker in (SUCCESS, MLLIB_METADATA):
-        claim.delete(marker)
-    for name in storage.list_files(claim.folder):
-        if name != UNFINISHED and layout.is_model_file(outputs.without_checksum(name)):
-            claim.delete(name)
+def _is_own(name: str) -> bool:
+    return layout.is_model_file(outputs.without_checksum(name))
 
 
-def _remove_staged(output: str) -> None:
-    # If another writer has begun on the output, the staged model is the only whole one.
-    if storage.kind(staged(output)) and is_whole(output):
-        _empty(Claim.take(staged(output)))
-        storage.delete(staged(output))
+def _delete_staged_beside(output: str) -> None:
+    folder = staged_beside(output)
+    if storage.kind(folder):
+        # Marked first, so that the next run knows what a kill leaves of it.
+        storage.write_bytes(storage.join(folder, UNFINISHED), b"")
+        for name in sorted(storage.list_files(folder), key=lambda name: name != SUCCESS):
+            if name != UNFINISHED and _is_own(name):
+                storage.delete(storage.join(folder, name))
+        storage.delete(folder)

@@ -1,14 +1,16 @@
 """Publishing a trained model: by the driver, or a part in each task where executors hold it."""
 
 import logging
-from collections.abc import Callable, Iterable
+import uuid
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from pyspark.sql import SparkSession
 
 from w2v_spark import storage
 from w2v_spark.model import Model, load
+from w2v_spark.model.folder.files import Written
+from w2v_spark.model.folder.parts import Part, part_bytes, written_part
 from w2v_spark.model.formats.store import publish
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.folders import why_unshared
@@ -42,9 +44,15 @@ def publish_model(attempt: Attempt, model: Model, work: WorkFolder | None) -> Mo
 
 
 def _on_executors(
-    spark: SparkSession, work: WorkFolder, jobs: Iterable[Callable[[], Any]]
-) -> list[Any]:
-    # A job carries its part's words, so each task reads only its own.
-    waiting = Bundle.write(storage.join(work.new("jobs"), "driver"), enumerate(jobs))
-    numbers = Parcels.numbers(spark, len(waiting.keys), task_slots(spark))
-    return numbers.map(lambda number: waiting.read(number)()).collect()
+    spark: SparkSession, work: WorkFolder, folder: str, parts: Sequence[Part]
+) -> list[Written]:
+    def write(number: int) -> Written:
+        part = waiting.read(number)
+        draft = storage.join(folder, f"draft-{uuid.uuid4().hex}")
+        storage.write_bytes(draft, content := part_bytes(part))
+        storage.move(draft, storage.join(folder, part.name))
+        return written_part(part.name, content)
+
+    # A part carries its words, so each task reads only its own.
+    waiting = Bundle.write(storage.join(work.new("jobs"), "driver"), enumerate(parts))
+    return Parcels.numbers(spark, len(waiting.keys), task_slots(spark)).map(write).collect()
