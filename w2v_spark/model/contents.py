@@ -1,4 +1,4 @@
-"""What a model holds. Its folder and its scores need no more; `Model` adds the questions."""
+"""What a model holds. Its folder and its scores need no more; `Model` adds the query methods."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -14,7 +14,9 @@ from w2v_spark.core.text.buffers import strings, to_numpy
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.model.lookup import Lookup
+from w2v_spark.model.manifest import FORMAT_VERSION, Manifest
 from w2v_spark.model.matrices import OnDemand, Rows, between, rotate
+from w2v_spark.model.migrations import unpickled_fields
 from w2v_spark.model.pooling import frequency_weights
 from w2v_spark.model.subwords import Subwords
 
@@ -81,12 +83,17 @@ class Contents:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle stands alone: it has every matrix, and none of the caches."""
-        return self.in_memory()._parts() | {"tokenizer_function": None}
+        parts = self.in_memory()._parts()
+        return parts | {"tokenizer_function": None, "format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of release 0.1.0 lacks the later fields, and has caches."""
-        names = state.keys() & {each.name for each in dataclasses.fields(self)}
-        Contents.__init__(self, **{name: state[name] for name in names})
+        names = {each.name for each in dataclasses.fields(self)}
+        Contents.__init__(self, **unpickled_fields(state, names))
+
+    @property
+    def record(self) -> Manifest:
+        """`manifest` as a typed record."""
+        return Manifest.from_json(self.manifest)
 
     @property
     def dim(self) -> int:
@@ -132,13 +139,17 @@ class Contents:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        stored = self.manifest.get("tokenizer")
+        stored = self.record.tokenizer
         tokenizer = Tokenizer.from_json(stored) if stored else Tokenizer("whitespace")
         return dataclasses.replace(tokenizer, function=self.tokenizer_function)
 
     def with_changes(self, **changes: Any) -> Self:
         """A copy with these fields changed. Unlike `dataclasses.replace`, it reads nothing."""
         return type(self)(**self._parts() | changes)
+
+    def with_record(self, **changes: Any) -> Self:
+        """A copy in whose manifest these fields of `Manifest` are changed."""
+        return self.with_changes(manifest=self.record.changed(**changes).to_json())
 
     def as_trained(self) -> Self:
         """The model without subwords and inferred items, which is what an update starts from."""
