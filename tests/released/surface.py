@@ -52,7 +52,11 @@ def current():
         "exports": {
             module.__name__: sorted(module.__all__) for module in (w2v_spark, w2v_spark.ml)
         },
-        "functions": {name: parameters(getattr(w2v_spark, name)) for name in ("load", "train")},
+        "functions": {
+            name: parameters(getattr(w2v_spark, name))
+            for name in w2v_spark.__all__
+            if inspect.isfunction(getattr(w2v_spark, name))
+        },
         "classes": {kind.__name__: members(kind) for kind in classes},
         "commands": {command: flags(command) for command in COMMANDS},
         "settings": {

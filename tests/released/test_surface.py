@@ -1,4 +1,4 @@
-"""`surface.json` lists what release 0.1.0 offered. Later releases may add to it, and no more."""
+"""`surface.json` lists what the manual and `--help` of release 0.2.0 show. It must keep working."""
 
 import json
 from pathlib import Path
