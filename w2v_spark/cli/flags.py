@@ -10,7 +10,7 @@ from cyclopts import Group, Parameter
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.baskets import BASKET_DEFAULTS, BasketSettings
 
-Command = Callable[..., None]
+Command = Callable[..., Any]
 
 # What baskets get in place of a field's default, as the help shows it.
 _FOR_BASKETS = BASKET_DEFAULTS | {"unordered": "True, without --order-column"}
@@ -27,11 +27,11 @@ def with_flags(
     first = Group.create_ordered("Most runs", help=shown)
 
     def decorate(command: Command) -> Command:
-        def run(*positional: Any, config: Path | None = None, **named: Any) -> None:
+        def run(*positional: Any, config: Path | None = None, **named: Any) -> Any:
             # Only the flags that were typed arrive here, so the others leave the file's values.
             typed = {name: named.pop(name) for name in options.model_fields if name in named}
             settings = options.from_file(config, **typed) if config else options(**typed)
-            command(*positional, settings=settings, **named)
+            return command(*positional, settings=settings, **named)
 
         config = Parameter(help="A TOML job file with these settings as keys. A flag beats it.")
         parameters = dict(inspect.signature(command).parameters)

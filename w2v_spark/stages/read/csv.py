@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StringType, StructField, StructType
 
-from w2v_spark.errors import UserError
+from w2v_spark.errors import NothingToLearnError, UserError
 from w2v_spark.stages.read.columns import listed, plain, quoted
 from w2v_spark.stages.read.failures import ONE_LINE_END
 from w2v_spark.stages.read.files import Listing, escape, has_colon, name_of
@@ -60,7 +60,9 @@ def _first_header(listing: Listing, options: dict[str, str]) -> tuple[str, list[
     for file in listing.files:
         if header := _header_of(listing, file, options):
             return file, header
-    raise UserError("The CSV input is empty: it has 0 tokens, and no header. Check --input.")
+    raise NothingToLearnError(
+        "The input is empty: it has 0 tokens, and no CSV header. Check --input."
+    )
 
 
 def _header_of(listing: Listing, file: str, options: dict[str, str]) -> list[str]:

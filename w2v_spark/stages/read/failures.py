@@ -1,7 +1,7 @@
 """Spark's failures to read, in one line: `UserError` if a retry would fail too, else `OSError`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from pyspark.errors import AnalysisException, IllegalArgumentException, SparkRuntimeException
@@ -45,6 +45,7 @@ _NO_CONNECTOR = re.compile(r"UnsupportedFileSystem|Class \S+FileSystem not found
 _BAD_OPTION = re.compile(r"Unsupported(Encoding|Charset)|IllegalCharset|flag can be true or false")
 _STORAGE = re.compile(r"java\.(io|net|nio\.file)\.\w+Exception|HiveException")
 _SQL_FRAGMENT = re.compile(r"== SQL.*\n(?P<line>.*)\n(?P<before> *)(?P<marks>\^+)")
+_SQL_TEXT = re.compile(r"""'(?:[^'\\]|\\.)*(?:'|$)|"(?:[^"\\]|\\.)*(?:"|$)|\d{7,}""")
 
 
 @contextmanager
@@ -62,13 +63,16 @@ def plain_read_errors() -> Iterator[None]:
 
 
 @contextmanager
-def explaining(problem: str, remedy: str) -> Iterator[None]:
-    """For a block that only reads, in which any failure is the settings' or the storage's."""
+def explaining(problem: str, remedy: str, private: Iterable[str] = ()) -> Iterator[None]:
+    """For a block that only reads, in which any failure is the settings' or the storage's.
+
+    Spark's reason may quote what it was given, so each text in `private` is taken out of it.
+    """
     try:
         with plain_read_errors():
             yield
     except SPARK_ERRORS as failure:
-        said, finding = str(failure), f"{problem}: {reason_of(failure):.400}."
+        said, finding = str(failure), f"{problem}: {_without(private, reason_of(failure)):.400}."
         if _NO_CONNECTOR.search(said):
             remedy = "Give Spark this file system's connector, with --packages or --jars."
         elif not _BAD_OPTION.search(said) and not _is_refusal(failure):
@@ -88,6 +92,13 @@ def _without_query_logs() -> Iterator[None]:
                 restore.callback(setattr, logger, "disabled", logger.disabled)
                 logger.disabled = True
         yield
+
+
+def _without(private: Iterable[str], reason: str) -> str:
+    for text in sorted(private, key=len, reverse=True):
+        if re.search(r"\w", text):
+            reason = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", "***", reason)
+    return reason
 
 
 def _is_refusal(failure: Exception) -> bool:
@@ -118,7 +129,8 @@ def _mistake_in_files(failure: Exception) -> str | None:
     if classes & _CAST_CLASSES:
         reason = _first_sentence(reason_of(failure))
         if found := _SQL_FRAGMENT.search(said):
-            reason += f", in {found['line'][len(found['before']) :][: len(found['marks'])]}"
+            fragment = found["line"][len(found["before"]) :][: len(found["marks"])]
+            reason += ", in " + _SQL_TEXT.sub("'***'", fragment)
         return (
             f"A value does not suit --where: {reason}. Correct it, or convert "
             "its column with try_cast or try_to_timestamp, which give null for such a value."

@@ -13,7 +13,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 
 from w2v_spark import storage
-from w2v_spark.errors import UserError
+from w2v_spark.errors import NothingToLearnError, UserError
 from w2v_spark.spark.cluster import is_connect
 from w2v_spark.spark.errors import error_classes
 from w2v_spark.spark.hadoop import hadoop_storage, spark_path
@@ -188,7 +188,7 @@ def _parts(uri: str) -> tuple[str, str]:
 
 
 def _missing(path: str) -> UserError:
-    return UserError(f"The input {storage.redact(path)} does not exist. Check --input.")
+    return NothingToLearnError(f"The input {storage.redact(path)} does not exist. Check --input.")
 
 
 def _no_data(path: str, all_own: bool) -> UserError:
@@ -197,7 +197,7 @@ def _no_data(path: str, all_own: bool) -> UserError:
             f"The input {storage.redact(path)} holds only what this run writes. "
             "Check --input, or choose another --output."
         )
-    return UserError(
-        f"There is no data in {storage.redact(path)}. Spark skips empty files, and names that "
-        "begin with _ or a dot. Check --input, or rename the files."
+    return NothingToLearnError(
+        f"The input is empty. There is no data in {storage.redact(path)}. Spark skips empty files, "
+        "and names that begin with _ or a dot. Check --input, or rename the files."
     )

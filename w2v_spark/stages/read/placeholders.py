@@ -14,11 +14,14 @@ PLACEHOLDERS = (
 
 
 def leaving_out(column: str, ids: list[str], where: str | None) -> str:
-    """`--where` and its value as typed in a shell: the present condition, and none of these ids."""
+    """`--where` and its value as typed in a shell, for rows with none of these ids.
+
+    A present condition is only referred to, since it may hold an address or the like.
+    """
     name = column if column.isascii() and column.isidentifier() else quoted(column.strip())
     literals = ", ".join("'" + re.sub(r"['\\]", r"\\\g<0>", id_) + "'" for id_ in ids)
     condition = f"{name} NOT IN ({literals})"
     if where:
-        condition = f"({where}) AND {condition}"
+        condition = f"(YOUR CONDITION) AND {condition}"
     is_plain = not re.search(r'["`$\\!]', condition)
     return f'--where "{condition}"' if is_plain else f"--where {shlex.quote(condition)}"

@@ -54,7 +54,7 @@ def filter_rows(frame: DataFrame, settings: "SourceSettings") -> DataFrame:
     if not settings.where:
         return frame
     remedy = f"Give a SQL condition on the columns {listed(frame.columns)}.{if_misread(frame)}"
-    with explaining(f"Cannot use --where {settings.where!r}", remedy):
+    with explaining("Cannot use --where", remedy, _texts_in(settings.where)):
         texts = [f.name for f in frame.schema if isinstance(f.dataType, StringType)]
         numbers = [f.name for f in frame.schema if isinstance(f.dataType, NumericType)]
         condition, converted = with_numbers(settings.where, texts, numbers)
@@ -99,6 +99,12 @@ def with_numbers(condition: str, texts: list[str], numbers: list[str]) -> tuple[
         _TOKEN.sub(lambda _: next(rewritten), condition),
         sorted({names[place] for place in places}),
     )
+
+
+def _texts_in(condition: str) -> list[str]:
+    """The quoted texts and long numbers of a condition, which may identify a person."""
+    tokens = [(token.lastgroup, token[0]) for token in _TOKEN.finditer(condition)]
+    return [text.strip("'\"") for kind, text in tokens if kind == "s" or (kind == "N" and text[6:])]
 
 
 def _as_number(column: str) -> str:
