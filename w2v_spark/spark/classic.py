@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 GIB = 1 << 30
 _INSTALL_JAVA = "Install Java 17 or newer (on Debian: apt install default-jre-headless)"
-# Each is set unless spark-submit has set it.
+# Each is set unless spark-submit or the site's spark-defaults.conf has set it.
 _DEFAULTS = {
     "spark.master": "local[*]",
     "spark.app.name": "w2v-spark",
@@ -40,25 +41,35 @@ _DEFAULTS = {
     # Spark deletes a round's shuffle files only when it collects garbage.
     "spark.cleaner.periodicGC.interval": "5min",
 }
+# The same, for local mode in a JVM of our own.
+_LOCAL_DEFAULTS = {
+    "spark.buffer.pageSize": "4m",
+    # A row that fills the heap should fail its task, and not end the JVM without a word.
+    "spark.executor.killOnFatalError.depth": "0",
+    "spark.ui.enabled": "false",
+}
+_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 
 
 @contextmanager
 def classic_session(
-    master: str | None, properties: Mapping[str, str], cores_in_task: int
+    master: str | None, properties: Mapping[str, str], cores_in_task: int, catalog: bool
 ) -> Iterator[SparkSession]:
     with ExitStack() as stack:
         if SparkContext._active_spark_context is None:
-            stack.enter_context(_start(master, properties, cores_in_task))
+            stack.enter_context(_start(master, properties, cores_in_task, catalog))
         yield SparkSession.builder.getOrCreate()
 
 
 @contextmanager
-def _start(master: str | None, properties: Mapping[str, str], cores_in_task: int) -> Iterator[None]:
+def _start(
+    master: str | None, properties: Mapping[str, str], cores_in_task: int, catalog: bool
+) -> Iterator[None]:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     with ExitStack() as stack:
         submitted = "PYSPARK_GATEWAY_PORT" in os.environ
         if not submitted and SparkContext._gateway is None:
-            stack.enter_context(_own_java(master or _DEFAULTS["spark.master"]))
+            stack.enter_context(_own_java(master))
         SparkContext._ensure_initialized()
         conf = SparkConf()
         for key, value in {**_DEFAULTS, **properties}.items():
@@ -66,6 +77,12 @@ def _start(master: str | None, properties: Mapping[str, str], cores_in_task: int
         if master:
             conf.setMaster(master)
         master = conf.get("spark.master") or ""
+        if master.startswith("local") and not submitted:
+            has_address = any(map(conf.contains, _LOOPBACK))
+            for key, value in (_LOCAL_DEFAULTS | ({} if has_address else _LOOPBACK)).items():
+                conf.setIfMissing(key, value)
+        if catalog and _has_hive():
+            conf.setIfMissing("spark.sql.catalogImplementation", "hive")
         # Local mode refuses to start if a task asks for more cores than it has.
         cores_in_task = min(cores_in_task, local_cores(master) or cores_in_task)
         conf.setIfMissing("spark.task.cpus", str(cores_in_task))
@@ -79,6 +96,13 @@ def _start(master: str | None, properties: Mapping[str, str], cores_in_task: int
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, on_interrupt)
         yield
+
+
+def _has_hive() -> bool:
+    jvm: Any = SparkContext._jvm
+    return bool(
+        jvm.org.apache.spark.util.Utils.classIsLoadable("org.apache.hadoop.hive.conf.HiveConf")
+    )
 
 
 def _not_started(master: str, failure: Exception) -> Exception:
@@ -97,16 +121,16 @@ def _not_started(master: str, failure: Exception) -> Exception:
 
 
 @contextmanager
-def _own_java(master: str) -> Iterator[None]:
+def _own_java(master: str | None) -> Iterator[None]:
     """Spark's own output goes to a file, which is kept only after an unexpected failure."""
     java = _find_java()
     with tempfile.NamedTemporaryFile(prefix="w2v-spark-", suffix=".log", delete=False) as file:
         spark_log = Path(file.name)
         try:
-            conf = SparkConf(loadDefaults=False).setAll(
-                list(_launch_properties(master, java).items())
-            )
-            gateway = launch_gateway(conf, {"stdout": file, "stderr": file})
+            conf = SparkConf(loadDefaults=False).setMaster(master) if master else None
+            is_local = not master or master.startswith("local")
+            with _environment(_launch_variables(java) if is_local else {}):
+                gateway = launch_gateway(conf, {"stdout": file, "stderr": file})
         except PySparkException:
             said = " ".join(spark_log.read_text(errors="replace").strip().splitlines()[:2])
             spark_log.unlink()
@@ -136,9 +160,20 @@ def _find_java() -> Path:
     return Path(java)
 
 
-def _launch_properties(master: str, java: Path) -> dict[str, str]:
-    if not master.startswith("local"):
-        return {"spark.master": master}
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    earlier = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(earlier)
+
+
+def _launch_variables(java: Path) -> dict[str, str]:
+    """What the JVM must know as it starts. Unlike `--conf`, these yield to spark-defaults.conf."""
     # The heap only passes data on, and spills it. Python needs the memory for the parameters.
     heap = min(max(3, machine.cores()) * GIB, max(machine.memory() // 4, GIB))
     options = [
@@ -147,15 +182,9 @@ def _launch_properties(master: str, java: Path) -> dict[str, str]:
         # Nearly all its objects are batches on their way, which would otherwise fill the heap.
         f"-XX:MaxNewSize={48 * machine.cores()}m",
         class_cache_option(java),
+        os.environ.get("SPARK_SUBMIT_OPTS", ""),
     ]
     return {
-        "spark.master": master,
-        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", f"{heap >> 20}m"),
-        "spark.driver.defaultJavaOptions": " ".join(options),
-        "spark.buffer.pageSize": "4m",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        # A row that fills the heap should fail its task, and not end the JVM without a word.
-        "spark.executor.killOnFatalError.depth": "0",
-        "spark.ui.enabled": "false",
+        "SPARK_DRIVER_MEMORY": os.environ.get("SPARK_DRIVER_MEMORY", f"{heap >> 20}m"),
+        "SPARK_SUBMIT_OPTS": " ".join(options),
     }

@@ -20,9 +20,15 @@ FIRST_CALL_RETRIES = 5
 
 @contextmanager
 def spark_session(
-    master: str | None = None, properties: Mapping[str, str] | None = None, cores_in_task: int = 1
+    master: str | None = None,
+    properties: Mapping[str, str] | None = None,
+    cores_in_task: int = 1,
+    catalog: bool = False,
 ) -> Iterator[SparkSession]:
-    """The running session, or else a new one that stops with the block."""
+    """The running session, or else a new one that stops with the block.
+
+    With `catalog`, a new one uses Hive's metastore, as the `pyspark` shell does.
+    """
     remote = master if master and master.startswith("sc://") else None
     remote = remote or (None if master else os.environ.get("SPARK_REMOTE"))
     with ExitStack() as stack:
@@ -31,7 +37,9 @@ def spark_session(
         elif hasattr(pyspark, "SparkContext"):
             from w2v_spark.spark.classic import classic_session
 
-            spark = stack.enter_context(classic_session(master, properties or {}, cores_in_task))
+            spark = stack.enter_context(
+                classic_session(master, properties or {}, cores_in_task, catalog)
+            )
         else:
             raise UserError(
                 "This Python has only Spark Connect's client. Name a server with "
