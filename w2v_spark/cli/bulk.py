@@ -1,42 +1,26 @@
-"""`neighbors` and `embed`: jobs that apply a model on Spark, and write Parquet."""
+"""`neighbors`, `embed` and `vectors`: jobs that apply a model on Spark, and write a table."""
 
 import logging
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 from pydantic import Field
-from pyspark.sql import Observation, SparkSession
+from pyspark.sql import DataFrame, Observation
 
-from w2v_spark import storage
 from w2v_spark.bulk import GROUPING, MOST_RESULTS, embed, neighbors
 from w2v_spark.cli.flags import with_flags
+from w2v_spark.cli.job import Job, JobSettings, bulk_job
 from w2v_spark.errors import UserError
-from w2v_spark.model import Model, load
 from w2v_spark.model.model import Matrix, Pooling
 from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.baskets import BasketSourceSettings
 from w2v_spark.settings.reading import SourceSettings
-from w2v_spark.spark.hadoop import hadoop_storage, surely_local
-from w2v_spark.spark.session import spark_session
-from w2v_spark.stages.apply.table import check_output, write_table
-from w2v_spark.stages.read.source import check_source, plain_read_errors, read_source
-from w2v_spark.storage.tables import check_table_output
+from w2v_spark.stages.apply.vectors import vectors_of
+from w2v_spark.stages.read.columns import plain, quoted
+from w2v_spark.stages.read.owners import table_at
+from w2v_spark.stages.read.source import check_source
 
 log = logging.getLogger(__name__)
-
-
-class JobSettings(Options):
-    output: str | None = Field(
-        default=None, description="The folder to write the Parquet table in."
-    )
-    overwrite: bool = Field(default=False, description="Replace the table in the output folder.")
-    master: str | None = Field(
-        default=None,
-        description="Spark master URL. Unset: what spark-submit gave, else all local cores.",
-    )
 
 
 class VectorSettings(Options):
@@ -52,19 +36,21 @@ class RuleSettings(Options):
     exclude_table: str | None = Field(default=None, description="The same for --exclude.")
     category: list[str] = Field(default=[], description="List only this category. Repeatable.")
 
-    def rules(self, spark: SparkSession, model: Model) -> dict[str, Any]:
+    def rules(self, job: Job) -> dict[str, Any]:
         """The keywords `only`, `exclude` and `category` of a job."""
         rules: dict[str, Any] = {"category": self.category or None}
         for name in ("only", "exclude"):
             file, table = getattr(self, name), getattr(self, f"{name}_table")
             if file is not None and table is not None:
                 raise UserError(f"Give --{name} or --{name}-table, not both.")
-            if file is not None:
+            if file is not None and table_at(job.spark, [file], None):
+                rules[name] = _id_column(job.read(SourceSettings(input=[file])))
+            elif file is not None:
                 rules[name] = read_ids(file)
-                warn_if_all_unknown(model, rules[name], f"--{name}")
+                warn_if_all_unknown(job.model, rules[name], f"--{name}")
             elif table is not None:
                 try:
-                    rules[name] = read_source(spark, SourceSettings(table=table))
+                    rules[name] = job.read(SourceSettings(table=table))
                 except UserError as error:
                     raise UserError(str(error).replace("--table", f"--{name}-table")) from None
         return rules
@@ -90,9 +76,20 @@ def neighbors_command(model: str, /, *, settings: NeighborsSettings) -> None:
     Args:
         model: The model's folder.
     """
-    with bulk_job(model, settings, []) as (spark, loaded, output):
-        rules = settings.rules(spark, loaded)
-        write_table(neighbors(loaded, spark, settings.k, matrix=settings.matrix, **rules), output)
+    with bulk_job(model, settings, []) as job:
+        rules = settings.rules(job)
+        job.write(neighbors(job.model, job.spark, settings.k, matrix=settings.matrix, **rules))
+
+
+@with_flags(JobSettings)
+def vectors_command(model: str, /, *, settings: JobSettings) -> None:
+    """Write a model's vectors as a table, on Spark.
+
+    Args:
+        model: The model's folder.
+    """
+    with bulk_job(model, settings, []) as job:
+        job.write(vectors_of(job.spark, job.model, model))
 
 
 @with_flags(EmbedSettings)
@@ -103,45 +100,31 @@ def embed_command(model: str, /, *, settings: EmbedSettings) -> None:
         model: The model's folder.
     """
     check_source(settings)
-    with bulk_job(model, settings, settings.input) as (spark, loaded, output):
+    with bulk_job(model, settings, settings.input) as job:
         observation = Observation()
         table = embed(
-            loaded,
-            read_source(spark, settings),
+            job.model,
+            job.read(settings),
             pooling=settings.pooling,
             output_column=settings.output_column,
             matrix=settings.matrix,
             observation=observation,
             **grouping_of(settings),
         )
-        write_table(table, output)
+        job.write(table)
         _log_counts(observation.get)
 
 
 def grouping_of(settings: BasketSourceSettings) -> dict[str, Any]:
-    return {name: getattr(settings, name) for name in GROUPING & settings.model_fields_set}
+    """Without `--where`, which `Job.read` has applied."""
+    given = GROUPING & settings.model_fields_set - {"where"}
+    return {name: getattr(settings, name) for name in given}
 
 
-@contextmanager
-def bulk_job(
-    model: str, settings: JobSettings, inputs: Sequence[str]
-) -> Iterator[tuple[SparkSession, Model, str]]:
-    """Spark, the loaded model, and the checked output for the block's `write_table`."""
-    output, started = settings.output, time.monotonic()
-    if not output:
-        raise UserError("Give --output, a folder for the Parquet table.")
-    loaded = None
-    # Local paths are refused before Spark starts. The others need Spark's credentials.
-    if surely_local(model, output, master=settings.master):
-        check_table_output(output, settings.overwrite, model, inputs)
-        loaded = load(model)
-    with spark_session(settings.master) as spark, hadoop_storage(spark), plain_read_errors():
-        if loaded is None:
-            check_output(spark, output, settings.overwrite, model, inputs)
-            loaded = load(model)
-        log.info("Applying %s words of %d numbers", f"{len(loaded):,}", loaded.dim)
-        yield spark, loaded, output
-    log.info("Wrote %s in %.0f s", storage.redact(output), time.monotonic() - started)
+def _id_column(table: DataFrame) -> DataFrame:
+    """Of several columns, only one with a usual name can be taken for the ids."""
+    usual = [name for name in table.columns if plain(name) in ("word", "id", "item", "item_id")]
+    return table.select(quoted(usual[0])) if usual else table
 
 
 def _log_counts(counts: dict[str, int]) -> None:

@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import Field
 
 from w2v_spark.bulk import MOST_RESULTS, recommend
-from w2v_spark.cli.bulk import JobSettings, RuleSettings, bulk_job, grouping_of
+from w2v_spark.cli.bulk import RuleSettings, grouping_of
+from w2v_spark.cli.job import JobSettings, bulk_job
 from w2v_spark.errors import UserError
 from w2v_spark.settings.baskets import BasketSourceSettings
-from w2v_spark.stages.apply.table import write_table
-from w2v_spark.stages.read.source import check_source, read_source
+from w2v_spark.stages.read.source import check_source
 
 
 class RecommendSettings(RuleSettings, JobSettings, BasketSourceSettings):
@@ -40,15 +40,15 @@ def recommend_in_bulk(model: str, config: Path | None, flags: dict[str, Any]) ->
     reading = {*BasketSourceSettings.model_fields, "weight_column"}
     if has_baskets := not settings.model_fields_set.isdisjoint(reading):
         check_source(settings)
-    with bulk_job(model, settings, settings.input) as (spark, loaded, output):
+    with bulk_job(model, settings, settings.input) as job:
         table = recommend(
-            loaded,
-            read_source(spark, settings) if has_baskets else spark,
+            job.model,
+            job.read(settings) if has_baskets else job.spark,
             k=settings.k,
             popularity=settings.popularity,
             skip_unknown=settings.skip_unknown,
             weight_column=settings.weight_column,
-            **settings.rules(spark, loaded),
+            **settings.rules(job),
             **grouping_of(settings),
         )
-        write_table(table, output)
+        job.write(table)

@@ -1,14 +1,28 @@
-"""Where the corpus is, and how its files are read."""
+"""Where the corpus is and how its files are read, and the table that a job writes."""
 
-from typing import Annotated, Any, Literal
+import json
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from w2v_spark.settings.base import Options
 
 
-def _values_as_text(options: Any) -> Any:
-    return {k: str(v) for k, v in options.items()} if isinstance(options, dict) else options
+def _values_as_text(options: Any) -> dict[str, str]:
+    """From a dictionary or its JSON. TOML nests a key that has dots, so such keys are rejoined."""
+    if isinstance(options, str):
+        with suppress(ValueError):
+            options = json.loads(options)
+    if not isinstance(options, dict):
+        raise ValueError("Give each option by its name, as in --reader-options.header false")
+    flat: dict[str, str] = {}
+    for name, value in options.items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{rest}": text for rest, text in _values_as_text(value).items()}
+        else:
+            flat[name] = str(value)
+    return flat
 
 
 ReaderOptions = Annotated[dict[str, str], BeforeValidator(_values_as_text)]
@@ -19,8 +33,8 @@ class SourceSettings(Options):
     table: str | None = Field(
         default=None, description="A table of Spark's catalog, in place of --input."
     )
-    format: Literal["text", "parquet", "csv", "jsonl"] | None = Field(
-        default=None, description="Unset: follows from the files' extension."
+    format: Literal["text", "parquet", "csv", "jsonl", "delta", "iceberg", "hudi"] | None = Field(
+        default=None, description="Unset: follows from the files' extension, or the table's log."
     )
     text_column: str | None = Field(
         default=None, description="The column of strings or of token arrays."
@@ -42,3 +56,26 @@ class SourceSettings(Options):
     max_malformed_share: float = Field(
         default=0.05, ge=0, le=1, description="Stop if more of the CSV or JSON rows are malformed."
     )
+
+
+class OutputTableSettings(Options):
+    output_table: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A table of Spark's catalog to write: a job's results, or a model's vectors.",
+    )
+    output_table_format: Literal["parquet", "orc", "delta", "iceberg"] | None = Field(
+        default=None, description="Of a new --output-table. Unset: the catalog's default."
+    )
+
+    @model_validator(mode="after")
+    def _check_table_format(self) -> Self:
+        if self.output_table_format and not self.output_table:
+            raise ValueError("--output-table-format needs a table. Give --output-table NAME.")
+        return self
+
+    @property
+    def names_table(self) -> bool:
+        """Whether the job needs the user's catalog."""
+        names = ("table", "output_table", "only_table", "exclude_table")
+        return any(getattr(self, name, None) for name in names)

@@ -1,6 +1,6 @@
 """Writing a job's result as a Parquet table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -29,14 +29,28 @@ def check_output(
         check_outside(output, model)
 
 
-def write_table(frame: DataFrame, output: str) -> None:
-    """Write Parquet where `check_output` allowed. A failure leaves the old table."""
+def check_apart_from(frame: DataFrame, output: str) -> None:
+    """Refuse an output that holds the frame's files. A catalog table's are known only now."""
+    with hadoop_storage(frame.sparkSession):
+        if not is_new_on_server(frame.sparkSession, output):
+            check_apart(output, places_read_by(frame))
+
+
+def write_table(frame: DataFrame, output: str, verify: Callable[[], None] = lambda: None) -> None:
+    """Write Parquet where `check_output` allowed. Any failure, even in `verify`, keeps the old."""
     with hadoop_storage(frame.sparkSession), write_errors(output):
         if is_new_on_server(frame.sparkSession, output):
             frame.write.parquet(spark_path(output), mode="error")
             return
-        # A catalog table's files are known only now.
-        check_apart(output, list({file.rpartition("/")[0] for file in frame.inputFiles()}))
         with replacing_table(output) as folder:
             writer = frame.write.option("mapreduce.fileoutputcommitter.marksuccessfuljobs", "false")
             writer.parquet(spark_path(folder), mode="append")
+            verify()
+
+
+def places_read_by(frame: DataFrame) -> list[str]:
+    """The frame's files or, of many, one from each folder. For Hive's formats, the folder."""
+    files = frame.inputFiles()
+    return (
+        list({file.rpartition("/")[0]: file for file in files}.values()) if files[100:] else files
+    )

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from w2v_spark import storage
-from w2v_spark.errors import UserError
+from w2v_spark.errors import NothingToLearnError, UserError
 from w2v_spark.spark.errors import SPARK_ERRORS
 from w2v_spark.spark.hadoop import surely_local
 from w2v_spark.stages.read.columns import (
@@ -24,7 +24,9 @@ from w2v_spark.stages.read.csv import CSV_DEFAULTS, read_csv
 from w2v_spark.stages.read.failures import explaining, plain_read_errors
 from w2v_spark.stages.read.files import ANY_WORK_FOLDER, Listing, check_local, format_of, list_input
 from w2v_spark.stages.read.findings import Source, tolerate
+from w2v_spark.stages.read.owners import CONNECTOR_FORMATS, table_at, without_table_files
 from w2v_spark.stages.read.parquet import read_parquet
+from w2v_spark.stages.read.tables import read_named_table, read_table_folder
 from w2v_spark.stages.read.where import filter_rows
 
 if TYPE_CHECKING:
@@ -78,11 +80,10 @@ def open_source(
     """
     _check_choice(settings)
     options = {key.lower(): value for key, value in settings.reader_options.items()}
+    private = [value for name, value in options.items() if name != "encoding"]
     if settings.table:
-        with explaining(f"Cannot read the table {settings.table}", "Check --table."):
-            table = spark.read.options(**options).table(settings.table)
-            _ = table.schema  # Spark Connect would not look for the table until a later job.
-            return Source(table)
+        with explaining(f"Cannot read the table {settings.table}", "Check --table.", private):
+            return Source(read_named_table(spark, settings.table, options))
     if settings.encoding:
         options["encoding"] = settings.encoding
     if "encoding" in options:
@@ -90,8 +91,11 @@ def open_source(
         with suppress(*SPARK_ERRORS):
             spark.conf.set("spark.sql.legacy.javaCharsets", "true")
     remedy = "Check --input, --format, --encoding and the reader's options."
-    with explaining("Cannot read the input", remedy):
-        listing = list_input(spark, settings.input, options, written)
+    with explaining("Cannot read the input", remedy, private):
+        table = table_at(spark, settings.input, settings.format)
+        if table and table.format in CONNECTOR_FORMATS:
+            return Source(read_table_folder(spark, table, options))
+        listing = without_table_files(list_input(spark, settings.input, options, written), table)
         kind = format_of(listing.files, settings.format, otherwise)
         if kind in ("csv", "tsv"):
             return _read_table(listing, options, settings, "\t" if kind == "tsv" else None)
@@ -149,6 +153,10 @@ def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: f
     frame = listing.load("json", defaults | options)
     fields = [name for name in frame.columns if name != _CORRUPT]
     remedy = "Save one JSON object a line, as UTF-8, or give --reader-options.multiLine true"
+    if not frame.columns:
+        raise NothingToLearnError(
+            "The input is empty: it has 0 tokens, and no JSON field. Check --input."
+        )
     if not fields:
         raise UserError(f"The input has no line that is a JSON object, so 0 tokens. {remedy}.")
     if _CORRUPT not in frame.columns:

@@ -1,0 +1,106 @@
+"""What every bulk command does around its own work: check, read one snapshot, and write."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from pydantic import Field
+from pyspark.sql import DataFrame, SparkSession
+
+from w2v_spark import storage
+from w2v_spark.errors import UserError
+from w2v_spark.model import Model, load
+from w2v_spark.settings.reading import OutputTableSettings, SourceSettings
+from w2v_spark.spark.catalog import TableName
+from w2v_spark.spark.hadoop import hadoop_storage, surely_local
+from w2v_spark.spark.session import spark_session
+from w2v_spark.stages.apply.output_table import OutputTable
+from w2v_spark.stages.apply.table import check_apart_from, check_output, write_table
+from w2v_spark.stages.read.owners import check_output_outside_tables
+from w2v_spark.stages.read.snapshot import Snapshot, one_snapshot
+from w2v_spark.stages.read.source import plain_read_errors, read_source
+from w2v_spark.storage.tables import check_table_output
+
+log = logging.getLogger(__name__)
+
+
+class JobSettings(OutputTableSettings):
+    output: str | None = Field(
+        default=None, description="The folder to write the Parquet table in."
+    )
+    overwrite: bool = Field(default=False, description="Replace an earlier output.")
+    master: str | None = Field(
+        default=None,
+        description="Spark master URL. Unset: what spark-submit gave, else all local cores.",
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """`output` is a folder or a table of the catalog, and has been checked."""
+
+    spark: SparkSession
+    model: Model
+    output: str | OutputTable
+    _cleanup: ExitStack
+    _snapshots: list[Snapshot] = field(default_factory=list)
+
+    def read(self, source: SourceSettings) -> DataFrame:
+        """The rows that meet `--where`. An input that the output would replace is refused."""
+        frame = read_source(self.spark, source)
+        if isinstance(self.output, OutputTable):
+            self.output.check_apart_from(frame)
+        else:
+            check_apart_from(frame, self.output)
+        snapshot = self._cleanup.enter_context(one_snapshot(frame, source, all_columns=True))
+        self._snapshots.append(snapshot)
+        return snapshot.frame
+
+    def write(self, results: DataFrame) -> None:
+        def verify() -> None:
+            for snapshot in self._snapshots:
+                snapshot.verify()
+
+        if isinstance(self.output, str):
+            write_table(results, self.output, verify)
+        else:
+            may_be_mixed = any(snapshot.files for snapshot in self._snapshots)
+            self.output.write(results, verify if may_be_mixed else None)
+
+
+@contextmanager
+def bulk_job(model: str, settings: JobSettings, inputs: Sequence[str]) -> Iterator[Job]:
+    folder, started = settings.output, time.monotonic()
+    _check_choice(settings)
+    files = (getattr(settings, name, None) for name in ("only", "exclude"))
+    inputs, loaded = [*inputs, *filter(None, files)], None
+    # Local paths are refused before Spark starts. The others need Spark's credentials.
+    if surely_local(model, folder, master=settings.master):
+        if folder:
+            check_table_output(folder, settings.overwrite, model, inputs)
+        loaded = load(model)
+    session = spark_session(settings.master, catalog=settings.names_table)
+    with session as spark, hadoop_storage(spark), plain_read_errors(), ExitStack() as cleanup:
+        if folder:
+            check_output_outside_tables(spark, folder)
+            if loaded is None:
+                check_output(spark, folder, settings.overwrite, model, inputs)
+        output = folder or OutputTable.checked(
+            spark, settings, settings.overwrite, [model, *inputs]
+        )
+        loaded = load(model) if loaded is None else loaded
+        log.info("Applying %s words of %d numbers", f"{len(loaded):,}", loaded.dim)
+        yield Job(spark, loaded, output, cleanup)
+    written = storage.redact(folder) if folder else f"the table {settings.output_table}"
+    log.info("Wrote %s in %.0f s", written, time.monotonic() - started)
+
+
+def _check_choice(settings: JobSettings) -> None:
+    if settings.output and settings.output_table:
+        raise UserError("Give --output or --output-table, not both.")
+    if settings.output_table:
+        TableName.required(settings.output_table, "--output-table")
+    elif not settings.output:
+        raise UserError("Give --output, a folder for the Parquet table, or --output-table NAME.")

@@ -1,0 +1,100 @@
+"""A model's vectors as a table: for the `vectors` command, and for `train --output-table`."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from w2v_spark import storage
+from w2v_spark.core.text.buffers import to_arrow
+from w2v_spark.model import Model
+from w2v_spark.spark.cluster import is_connect
+from w2v_spark.spark.hadoop import hadoop_storage, spark_path
+from w2v_spark.spark.share import share
+from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks, lists_of
+from w2v_spark.stages.apply.output_table import OutputTable
+from w2v_spark.stages.apply.room import check_room
+from w2v_spark.stages.read.files import escape
+
+log = logging.getLogger(__name__)
+
+_SCHEMA = "word string, id int, count bigint, vector array<float>"
+_BLOCKS_IN_A_FILE = 16
+
+
+def vectors_of(spark: SparkSession, model: Model, folder: str | None) -> DataFrame:
+    """A row for each word. `folder` is where the model is published, if it is."""
+    if folder and not isinstance(model.input_rows, np.ndarray) and not is_connect(spark):
+        # Too large for one machine's memory, so each task reads a part.
+        with hadoop_storage(spark):
+            parts = escape(spark_path(storage.join(folder, "data")))
+        checking = {"parquet.page.verify-checksum.enabled": "true", "ignoreCorruptFiles": "false"}
+        return spark.read.options(**checking).schema(_SCHEMA).parquet(parts)
+    check_room(spark, model)
+    size, step = len(model), max(1, BLOCK_NUMBERS // model.dim)
+    columns = {
+        "word": model.word_array.cast(pa.string()),
+        "id": to_arrow(np.arange(size, dtype=np.int32)),
+        "count": to_arrow(model.counts.astype(np.int64)),
+    }
+
+    def block(shared: tuple[pa.RecordBatch, np.ndarray], start: int) -> pa.RecordBatch:
+        labels, vectors = shared[0].slice(start, step), shared[1][start : start + step]
+        lists = lists_of(np.full(len(vectors), vectors.shape[1]), to_arrow(vectors.ravel()))
+        return pa.RecordBatch.from_arrays(
+            [*labels.columns, lists], [*labels.schema.names, "vector"]
+        )
+
+    blocks = spark.range(0, size, step, -(-size // (step * _BLOCKS_IN_A_FILE)))
+    shared = share(spark, (pa.RecordBatch.from_pydict(columns), model.vectors))
+    return from_blocks(shared, blocks, block, _SCHEMA)
+
+
+@dataclass(frozen=True, eq=False)
+class VectorTable:
+    """The `--output-table` of a training run."""
+
+    table: OutputTable
+    folder: str | None
+
+    @classmethod
+    def checked(cls, frame: DataFrame, settings: Any) -> "VectorTable | None":
+        """Call this before training. None if the settings name no table."""
+        if not settings.output_table:
+            return None
+        spark, folder = frame.sparkSession, settings.output
+        paths = (
+            *settings.input,
+            folder,
+            settings.item_table,
+            settings.init_from,
+            settings.previous,
+        )
+        inputs, digest = list(filter(None, paths)), _digest_of(spark, folder)
+        table = OutputTable.checked(spark, settings, settings.overwrite, inputs, digest)
+        table.check_apart_from(frame)
+        return cls(table, folder)
+
+    def write(self, model: Model) -> None:
+        """Call this once the model is published, whether by this attempt or by an earlier one."""
+        table = self.table
+        digest = _digest_of(table.spark, self.folder)
+        if table.holds(digest) and not table.overwrite:
+            log.info("The table %s already holds this model's vectors", table.shown)
+            return
+        table.write(vectors_of(table.spark, model, self.folder), model_digest=digest)
+        log.info("Wrote %s vectors to the table %s", f"{len(model):,}", table.shown)
+
+
+def _digest_of(spark: SparkSession, folder: str | None) -> str | None:
+    """Of the model that is published there. Its manifest has the checksums of all its parts."""
+    if folder is None:
+        return None
+    with hadoop_storage(spark):
+        manifest = storage.join(folder, "manifest.json")
+        is_there = storage.kind(manifest) == "file"
+        return hashlib.sha256(storage.read_bytes(manifest)).hexdigest() if is_there else None

@@ -1,0 +1,108 @@
+"""Folders whose files are not their rows, because a log says which of the files count.
+
+A Delta, Iceberg or Hudi table keeps the files of deleted and superseded rows beside the live ones.
+So does a transactional Hive table, and a streaming sink keeps the files of batches that failed.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass
+from typing import Literal
+
+from w2v_spark import storage
+from w2v_spark.errors import UserError
+
+Format = Literal["delta", "iceberg", "hudi", "acid", "stream"]
+# Gives the format of the table whose top folder this is, if there is one.
+Probe = Callable[[str], Format | None]
+
+# A table may keep the logs of several formats, for other engines. Its own comes first here.
+LOGS: dict[str, Format] = {
+    "_delta_log": "delta",
+    ".hoodie": "hudi",
+    "metadata": "iceberg",
+    "_spark_metadata": "stream",
+}
+TITLES: dict[Format, str] = {
+    "delta": "Delta table",
+    "iceberg": "Iceberg table",
+    "hudi": "Hudi table",
+    "acid": "transactional Hive table",
+    "stream": "streaming sink",
+}
+ICEBERG_METADATA = re.compile(r".+\.metadata\.json(\.gz)?")
+ACID_REMEDY = (
+    "Spark cannot apply its updates and deletions. In Hive, copy it to a table that is not "
+    "transactional, and read that."
+)
+_ACID_FILE = re.compile(
+    r"(.*)/(?:base_-?\d+|(?:delete_)?delta_\d+_\d+(?:_\d+)?)(?:_v\d+)?/(?:bucket_\d{5}|\d{6}_\d+)[^/]*"
+)
+# The names that these formats give their files. A corpus of other files needs no search for logs.
+_TABLE_FILE = re.compile(r"/part-[^/]*$|\.(parquet|orc|avro|puffin)$|/(_delta_log|metadata)/[^/]*$")
+_PROBES_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class TableFolder:
+    format: Format
+    root: str
+
+    def __str__(self) -> str:
+        return f"the {TITLES[self.format]} at {storage.redact(self.root)}"
+
+
+def format_at(folder: str) -> Format | None:
+    """The `Probe` for storage that this machine can open."""
+    for name, kind in LOGS.items():
+        log = storage.join(folder, name)
+        try:
+            if storage.kind(log) == "folder" and (
+                kind != "iceberg" or any(map(ICEBERG_METADATA.fullmatch, storage.list_files(log)))
+            ):
+                return kind
+        except OSError as error:
+            # The right to read a folder does not include the folders above it.
+            if not storage.is_lasting(error):
+                raise
+    return None
+
+
+def table_of(files: Iterable[str], probe: Probe = format_at) -> TableFolder | None:
+    """A table that some of these files belong to."""
+    folders = set()
+    for file in files:
+        if found := _ACID_FILE.fullmatch(file):
+            return TableFolder("acid", found[1])
+        if _TABLE_FILE.search(file):
+            folders.add(file.rpartition("/")[0] or ".")
+    return table_around(folders, probe)
+
+
+def table_around(folders: Iterable[str], probe: Probe = format_at) -> TableFolder | None:
+    """A table whose top folder is one of these, or lies above one."""
+    above = {top for folder in folders for top in storage.parents(storage.join(folder, "file"))}
+    # A table is most often near the top, and an object store answers each question slowly.
+    candidates = sorted(above, key=lambda folder: (len(folder), folder))
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+        answers = [pool.submit(copy_context().run, probe, folder) for folder in candidates]
+        try:
+            for folder, answer in zip(candidates, answers, strict=True):
+                if kind := answer.result():
+                    is_remote = storage.is_remote(folder)
+                    return TableFolder(
+                        kind, folder if is_remote else str(storage.local_path(folder))
+                    )
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return None
+
+
+def refuse_table_files(files: Iterable[str], remedy: str) -> None:
+    """For a reader that has no Spark, and so no connector."""
+    if table := table_of(files):
+        raise UserError(
+            f"These files belong to {table}, and may hold rows that it has deleted. {remedy}"
+        )
