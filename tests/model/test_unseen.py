@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from tests.model.samples import inflected_model, kitchen_model, random_model
 from w2v_spark import Model, Settings, UserError, load
 from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.core.text.buffers import strings
+from w2v_spark.model import Tree
 from w2v_spark.model.embedding import embed_column
 from w2v_spark.model.fits import ridge, words
 from w2v_spark.model.scores.compare import align
@@ -20,6 +22,9 @@ from w2v_spark.run.refine import refine, settle_fits
 
 PLAIN, SHOP = inflected_model(), kitchen_model()
 TEXT = PLAIN.with_subwords()
+TREE = PLAIN.with_changes(
+    output_vectors=None, tree=Tree(huffman_tree(PLAIN.counts), PLAIN.output_vectors[1:])
+)
 LISTED = [{"word": 50, "name": "Pink MUG"}, {"word": 51, "name": "tall lamp"}]
 BASKETS = {"basket_column": "order", "item_column": "item"}
 
@@ -111,6 +116,45 @@ def test_aligning_turns_the_subwords_and_the_plain_vectors_too():
     align(model, TEXT)
     assert model["walking"] == pytest.approx(TEXT["walking"], abs=1e-3)
     assert model.plain_vectors == pytest.approx(PLAIN.vectors, abs=1e-3)
+
+
+def matrices_of(model):
+    parts = (model.tree, model.subwords)
+    own = (model.vectors, model.output_vectors, model.plain_vectors)
+    return [matrix for matrix in (*own, *(p and p.vectors for p in parts)) if matrix is not None]
+
+
+@pytest.mark.parametrize("storage", ["in memory", "stored, then fitted", "fitted, then stored"])
+@pytest.mark.parametrize(
+    ("trained", "fit"),
+    [
+        (PLAIN, Model.as_trained),
+        (PLAIN, Model.with_subwords),
+        (TREE, Model.with_subwords),
+        (SHOP, lambda model: model.with_new_items(LISTED)),
+    ],
+)
+def test_aligning_rotates_every_matrix_once_wherever_it_is_held(tmp_path, trained, fit, storage):
+    turn = np.linalg.qr(np.random.default_rng(1).standard_normal((trained.dim,) * 2))[0]
+    fitted = fit(trained)
+    previous = fitted.with_changes(vectors=(fitted.vectors @ turn).astype("f4"))
+    (fitted if storage == "fitted, then stored" else trained).save(tmp_path / "trained")
+    model = load(tmp_path / "trained", lazy=storage != "in memory")
+    model = model if storage == "fitted, then stored" else fit(model)
+
+    align(model, previous)
+    model.save(tmp_path / "aligned")
+
+    for result in (model, load(tmp_path / "aligned")):
+        for found, unturned in zip(matrices_of(result), matrices_of(fitted), strict=True):
+            assert found == pytest.approx(unturned @ turn, abs=1e-3)
+
+
+def test_a_model_that_was_queried_before_it_was_aligned_answers_by_its_new_vectors():
+    model = random_model()
+    model.most_similar("w1")
+    align(model, random_model(seed=1))
+    assert model.most_similar(model["w1"], k=1) == [("w1", pytest.approx(1))]
 
 
 def test_gensims_fasttext_vectors_keep_their_answers_for_unseen_words():

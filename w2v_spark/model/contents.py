@@ -173,6 +173,18 @@ class Contents:
         return self
 
     def _rotate(self, rotation: Floats) -> None:
+        """Rotate every matrix once. Arrays are changed in place, since a copy may not fit."""
+        fields = self._parts()
+        if (subwords := self.subwords) is not None:
+            # Improved vectors that are computed on demand read the n-grams, and are then rotated
+            # as a whole. So those n-grams must stay as they are, and the model gets a copy.
+            ngrams = (
+                subwords.rows.copy() if isinstance(subwords.rows, np.ndarray) else subwords.rows
+            )
+            fields["subwords"] = dataclasses.replace(subwords, vectors=ngrams)
+        # This also drops what was cached of the old vectors.
+        vars(self).clear()
+        vars(self).update(fields)
         for holder, name in self._matrices():
             vars(holder)[name] = rotate(vars(holder)[name], rotation)
 
