@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -39,11 +38,18 @@ def test_a_wrong_setting_is_named_with_its_remedy(values, message):
         Settings(**values)
 
 
-def test_credentials_are_not_recorded():
-    uri = "s3a://KEYID:hunter2@bucket/path"
-    recorded = json.dumps(Settings(input=uri, output=uri, min_scores={uri: 0.5}).recorded())
-    assert "hunter2" not in recorded
-    assert "bucket/path" in recorded
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"reader_options": "pwd=hunter2"},
+        {"where": ["email = 'hunter2@example.com'"]},
+        {"output": ["s3a://KEYID:hunter2@bucket/path"]},
+    ],
+)
+def test_the_refusal_of_a_setting_does_not_repeat_a_secret(values):
+    with pytest.raises(UserError, match=f"--{next(iter(values)).replace('_', '-')} ") as refusal:
+        Settings(**values)
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_an_update_of_baskets_takes_the_old_shape_over_the_basket_defaults():

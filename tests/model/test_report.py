@@ -7,7 +7,9 @@ import pytest
 
 from tests.model.browser import chromium
 from tests.model.samples import random_model, shop_model
+from w2v_spark import Settings
 from w2v_spark.core.text.tokenizers import Tokenizer
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.report import render_report
 from w2v_spark.model.report.projection import project
 from w2v_spark.model.report.scores import score_tables
@@ -42,7 +44,7 @@ def opened(tmp_path_factory):
             for n in range(4)
         ],
         corpus={"rows": 12345},
-        settings={"input": MARKUP},
+        settings={"phrase_connectors": MARKUP},
         baskets=[
             {"method": method, "k": 10, "hit_rate": 0.2, "ndcg": 0.1, "coverage": 1, "queries": 400}
             | later
@@ -185,7 +187,7 @@ def test_the_standard_error_of_a_correlation_is_its_spread_over_samples():
     ranks = np.argsort(np.argsort([first, first + noise]))
     found = 1 - 6 * ((ranks[0] - ranks[1]) ** 2).sum(axis=1) / (200**3 - 200)
     result = {"file": "f", "kind": "pairs", "answered": 200, "total": 200, "coverage": 1}
-    (table,) = score_tables({}, [result | {"score": found.mean()}])
+    (table,) = score_tables(Manifest(), [result | {"score": found.mean()}])
     assert float(table.rows[0].error.removeprefix("± ")) == pytest.approx(found.std(), rel=0.1)
 
 
@@ -198,6 +200,31 @@ def test_a_bare_model_of_any_size_gets_a_map(words, dim):
     places = [(point["x"], point["y"]) for point in json.loads(data)["map"]]
     assert len(places) == words
     assert np.abs(places).max() <= 1
+
+
+@pytest.mark.parametrize("imported", [None, {"source": "/private/vectors.bin", "format": "glove"}])
+def test_the_report_names_no_place_and_no_secret(tmp_path, imported):
+    (pairs := tmp_path / "private" / "pairs.txt").parent.mkdir()
+    pairs.write_text("w0 w1 1\nw0 w2 2\nw0 w3 3\n")
+    places = ("output", "init_from", "previous", "work_dir", "item_table", "stop_words")
+    settings = Settings(
+        baskets=True,
+        input="hdfs://private/orders",
+        table="private.orders",
+        master="sc://private:15002",
+        where="email != 'private@example.com'",
+        reader_options={"fs.azure.account.key.private": "private", "nullValue": "MISSING"},
+        evaluate=pairs,
+        min_scores={pairs: 0.5},
+        **dict.fromkeys(places, "/private/folder"),
+    )
+    model = random_model()
+    stored = {"settings": dict(settings), "evaluation": [model.evaluate(pairs)]}
+    model.manifest.update(stored, imported=imported)
+    shown = render_report(model, "shop", evaluate=[str(pairs)]).partition("<body>")[2]
+    shown = shown.partition("<script>")[0]
+    assert "private" not in shown
+    assert all(kept in shown for kept in ("pairs.txt", "nullValue: MISSING", "skipgram"))
 
 
 def test_items_are_shown_by_name():

@@ -31,7 +31,7 @@ def test_a_stop_word_matches_as_the_tokenizer_spells_it(tmp_path, tokenizer, ent
 
 def test_a_list_of_stop_words_is_recorded_in_one_order_and_is_no_file():
     settings = Settings(stop_words={"the", "a"})
-    assert (settings.recorded()["stop_words"], settings.word_list_files) == (["a", "the"], [])
+    assert (settings.stop_words, settings.word_list_files) == (["a", "the"], [])
 
 
 @pytest.mark.parametrize("setting", ["stop_words", "user_dictionary"])

@@ -8,6 +8,7 @@ from cyclopts import Group, Parameter
 from w2v_spark.cli.results import AsJson, print_columns, print_json
 from w2v_spark.errors import UserError
 from w2v_spark.model import load
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.model import Matrix
 from w2v_spark.model.scores.baskets import score_lines
 from w2v_spark.storage import redact
@@ -81,9 +82,10 @@ def _on_files(
     """The results on the files or, with none, those stored and the holdout's scores."""
     loaded = load(model).with_matrix(matrix)
     results = [loaded.evaluate(file, restrict) for file in files]
-    stored = loaded.manifest if not files and matrix == "input" else {}
-    results += stored.get("evaluation") or []
-    scores = {name: rows for name, rows in stored.items() if name in ("baskets", "histories")}
+    stored = loaded.record if not files and matrix == "input" else Manifest()
+    results += stored.evaluation
+    holdout = {"baskets": stored.baskets, "histories": stored.histories}
+    scores = {name: rows for name, rows in holdout.items() if rows}
     if not results and not scores:
         raise UserError(
             f"Name the files to score on: w2v-spark evaluate {redact(model)} FILE... "

@@ -7,6 +7,7 @@ import numpy as np
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
 from w2v_spark.model.contents import Contents
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.subwords import Subwords
 
 
@@ -37,7 +38,7 @@ def from_keyed_vectors(keyed: Any, tokenizer: str) -> dict[str, Any]:
         "words": words,
         "counts": counts[rows].astype(np.int64),
         "vectors": keyed.vectors[rows].astype(np.float32, copy=False),
-        "manifest": {"tokenizer": Tokenizer(tokenizer).to_json()},
+        "manifest": Manifest(tokenizer=Tokenizer(tokenizer).to_json()).to_json(),
     }
     if getattr(keyed, "bucket", 0):
         ngrams = np.array(keyed.vectors_ngrams, np.float32)

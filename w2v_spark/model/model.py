@@ -12,8 +12,9 @@ from w2v_spark.core.arrays import Bools, Floats, Ints
 from w2v_spark.core.text.buffers import strings, to_arrow
 from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import Terms, Word, check_choice, checked_k, weighted_terms
-from w2v_spark.model.contents import Contents, Tree
-from w2v_spark.model.embedding import Embedded, Pooling, embed_column, text_column
+from w2v_spark.model.contents import Contents
+from w2v_spark.model.embedding import Pooling as Pooling
+from w2v_spark.model.embedding import embed_column, text_column
 from w2v_spark.model.fits.items import new_item_fields
 from w2v_spark.model.fits.words import subword_fields
 from w2v_spark.model.folder.publishing import publish
@@ -23,17 +24,6 @@ from w2v_spark.model.recommend import Basket, Query, Recommender, basket_query, 
 from w2v_spark.model.scores.evaluate import evaluate_file
 from w2v_spark.model.search import top_k, unit_rows
 from w2v_spark.model.selection import Choice, allowed_rows
-
-__all__ = [
-    "AnalogyMethod",
-    "Embedded",
-    "Match",
-    "Matrix",
-    "Model",
-    "Pooling",
-    "Tree",
-    "embed_column",
-]
 
 Matrix = Literal["input", "output", "sum"]
 AnalogyMethod = Literal["3cosadd", "3cosmul"]

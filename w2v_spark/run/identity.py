@@ -1,7 +1,11 @@
-"""What makes two attempts the same run: all that shapes the model."""
+"""What makes two attempts the same run: all that shapes the model.
+
+Files count by their contents, so an attempt may find them in another place, with another password.
+"""
 
 import dataclasses
 import hashlib
+import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +14,23 @@ import numpy as np
 from w2v_spark.core.text.buffers import to_bytes
 from w2v_spark.core.vocabulary import Vocabulary
 from w2v_spark.model import Model
+from w2v_spark.model.manifest import FORMAT_VERSION, Manifest
 from w2v_spark.model.matrices import read_rows, step_of
+from w2v_spark.model.migrations import upgraded_run
+from w2v_spark.model.recording import LOCATIONS, is_digest, is_harmless_option, recorded_settings
+from w2v_spark.run.tokenizer import word_lists
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
-# These may change between attempts: they don't shape the model, or their data is compared.
-_FREE = {
-    *("input", "table", "output", "overwrite", "resume", "checkpoint_seconds"),
-    *("master", "parameters", "work_dir", "init_from", "previous", "evaluate"),
-    *("min_scores", "min_vocab", "min_overlap", "min_hit_rate", "max_score_drop"),
+# These may change between attempts: they don't shape the model, or what they give is compared.
+_FREE = LOCATIONS | {
+    *("item_table_options", "output_table_format", "overwrite", "resume", "checkpoint_seconds"),
+    *("parameters", "min_vocab", "min_overlap", "min_hit_rate", "max_score_drop", "learn_again"),
 }
 _DIFFERENCES = {
     "base": "the model of --init-from differs",
+    "word_lists": "the words of --stop-words or --user-dictionary differ",
     "words": "the data differs",
     "sentences": "the data differs",
     "aligned_to": "the model that it is aligned to differs",
@@ -41,12 +49,20 @@ class Identity:
 
     @classmethod
     def of(cls, settings: "Settings", base: Model | None, previous: Model | None) -> "Identity":
+        shaping = _shaping(dict(settings))
         # Epochs that the data chooses follow from the rest, and a stored plan has them.
-        are_chosen = settings.is_baskets and "epochs" not in settings.model_fields_set
-        free = _FREE | {"epochs"} if are_chosen else _FREE
-        recorded = {name: value for name, value in settings.recorded().items() if name not in free}
-        aligned_to = previous if settings.align else None
-        return cls(recorded, {"base": _digest(base), "aligned_to": _digest(aligned_to)})
+        if settings.is_baskets and "epochs" not in settings.model_fields_set:
+            del shaping["epochs"]
+        # An update keeps the word lists of its base, whatever it is given.
+        lists = (
+            (base.tokenizer.stop_words, base.tokenizer.user_words) if base else word_lists(settings)
+        )
+        digests = {
+            "base": _digest(base),
+            "aligned_to": _digest(previous if settings.align else None),
+            "word_lists": hashlib.sha256(json.dumps(lists).encode()).hexdigest()[:16],
+        }
+        return cls(recorded_settings(shaping), digests)
 
     def with_words(self, vocabulary: Vocabulary) -> "Identity":
         content, offsets = to_bytes(vocabulary.words)
@@ -58,19 +74,54 @@ class Identity:
         return dataclasses.replace(self, digests=self.digests | digests)
 
     def to_json(self) -> dict[str, Any]:
-        return {"settings": self.settings, **self.digests}
+        return {"format_version": FORMAT_VERSION, "settings": self.settings, **self.digests}
 
     def difference_from(self, earlier: dict[str, Any], is_finished: bool) -> str | None:
-        """How an earlier attempt differs, in words. What its release did not record cannot."""
+        """How an earlier attempt differs, in words, given what its `to_json` returned."""
+        earlier = upgraded_run(earlier)
+        return self._difference(earlier["settings"], earlier, is_finished)
+
+    def difference_from_model(self, published: Manifest, is_in_place: bool) -> str | None:
+        """How the run that published a model differs, in words.
+
+        `is_in_place` says that this very model is also the one of `--init-from` or `--previous`.
+        """
+        digests = published.run
+        if is_in_place:
+            # A run in place that has finished finds its own result as the model before it.
+            parts = filter(digests.get, ("base", "aligned_to"))
+            digests = digests | {part: self.digests[part] for part in parts}
+        return self._difference(published.settings, digests, is_finished=True)
+
+    def _difference(
+        self, settings: dict[str, Any], digests: dict[str, Any], is_finished: bool
+    ) -> str | None:
+        """Settings and digests that are missing from an older record count as equal."""
+        settings = _shaping(settings)
         for name, now in self.settings.items():
-            if (then := earlier["settings"].get(name, now)) != now:
-                return f"--{name.replace('_', '-')} was {then}, and is now {now}"
+            if (then := settings.get(name, now)) != now:
+                flag = f"--{name.replace('_', '-')}"
+                is_hidden = is_digest(then) or is_digest(now)
+                return f"{flag} differs" if is_hidden else f"{flag} was {then}, and is now {now}"
         for part, digest in self.digests.items():
-            if part in _AFTER_ROUNDS and not (is_finished and part in earlier):
+            # A model that no run made, such as an imported one, has no digests and must differ.
+            is_optional = part == "word_lists" or part in _AFTER_ROUNDS
+            if (is_optional and part not in digests) or (part in _AFTER_ROUNDS and not is_finished):
                 continue
-            if earlier.get(part) != digest:
+            if digests.get(part) != digest:
                 return _DIFFERENCES[part]
         return None
+
+
+def _shaping(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that must be the same in every attempt."""
+    shaping = {name: value for name, value in settings.items() if name not in _FREE}
+    if options := shaping.get("reader_options"):
+        # Any other option may be a credential. If it changes the rows, their digests differ.
+        shaping["reader_options"] = {
+            key: options[key] for key in filter(is_harmless_option, options)
+        }
+    return shaping
 
 
 def _digest(model: Model | None) -> str | None:

@@ -17,7 +17,7 @@ def settle_fits(settings: "Settings", earlier: Model | None) -> "Settings":
     inherited = {}
     if earlier is not None and settings.subwords is None and earlier.subwords is not None:
         inherited["subwords"] = not settings.is_baskets
-    if earlier is not None and settings.new_items is None and "new_items" in earlier.manifest:
+    if earlier is not None and settings.new_items is None and earlier.record.new_items is not None:
         inherited["new_items"] = settings.is_baskets
     settings = settings.model_copy(update=inherited)
     if settings.subwords and settings.is_baskets:

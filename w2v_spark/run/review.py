@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from w2v_spark.errors import GateError, UserError
 from w2v_spark.model import Model, load
 from w2v_spark.model.formats.store import read_manifest
+from w2v_spark.model.manifest import HitRateChange
 from w2v_spark.model.scores.compare import align, compare
 from w2v_spark.model.scores.evaluate import evaluate_file
 from w2v_spark.model.scores.questions import read_questions
@@ -54,13 +55,14 @@ class Review:
         """The model with its scores in the manifest. A missed gate raises `GateError`."""
         if self.previous and self._settings.align:
             align(model, self.previous)
-        return model.with_changes(manifest=model.manifest | self._judge(model))
+        return model.with_record(**self._judge(model))
 
     def check_stored(self, model: Model) -> None:
         """Hold a model that an earlier attempt published to this attempt's gates."""
         self._judge(model)
 
     def _judge(self, model: Model) -> dict[str, Any]:
+        """Enforce the gates, and give the fields of the manifest that hold the scores."""
         settings = self._settings
         found: dict[str, Any] = {}
         gates: list[_Gate] = []
@@ -84,20 +86,19 @@ class Review:
                         (_beside(f"the score on {redact(path)}", before), score, before - drop)
                     )
         if self.previous and settings.max_score_drop is not None and settings.holds_out:
-            gates += _basket_gate(model.manifest.get("hit_rate_change"), settings.max_score_drop)
-        hit_rate = model.manifest.get("baskets", [{}])[0].get("hit_rate")
-        _enforce([*gates, ("the hit rate", hit_rate, settings.min_hit_rate)])
+            gates += _basket_gate(model.record.hit_rate_change, settings.max_score_drop)
+        _enforce([*gates, ("the hit rate", model.record.hit_rate, settings.min_hit_rate)])
         return found
 
 
-def _basket_gate(change: dict[str, float] | None, drop: float) -> list[_Gate]:
+def _basket_gate(change: HitRateChange | None, drop: float) -> list[_Gate]:
     """A day's holdout is small, so a drop that chance explains does not stop a release."""
     if change is None:
         raise UserError(
             "The published model was not compared with the previous one on its holdout. "
             "For --max-score-drop, train it again with --overwrite and without --resume."
         )
-    now, before, chance = change["now"], change["previous"], 2 * change["standard_error"]
+    now, before, chance = change.now, change.previous, 2 * change.standard_error
     if drop < before - now <= chance:
         log.warning(
             "The hit rate fell from %.3f to %.3f, but so few baskets vary by %.3f, and the model "

@@ -55,8 +55,12 @@ def check_word_lists(settings: "TextSettings") -> None:
     """Refuse now, before Spark starts, a word list or a library that is not there."""
     if settings.tokenizer == "chinese" or "simplified" in settings.spellings:
         chinese.libraries()
-    _stop_words(settings)
-    _dictionary_lines(settings)
+    word_lists(settings)
+
+
+def word_lists(settings: "TextSettings") -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The stop words and the words of the user's dictionary, each sorted."""
+    return _stop_words(settings), _distinct(map(_dictionary_word, _dictionary_lines(settings)))
 
 
 def _described(settings: "TextSettings", for_arrays: bool) -> Tokenizer:
@@ -65,13 +69,14 @@ def _described(settings: "TextSettings", for_arrays: bool) -> Tokenizer:
     name = "tokens" if for_arrays else "function" if function else choice
     if name == "chinese" or "simplified" in settings.spellings:
         chinese.libraries()
+    stop_words, user_words = word_lists(settings)
     return Tokenizer(
         name,
         lowercase=settings.lowercase,
         delimiter=settings.delimiter.replace("\\t", "\t"),
         split_sentences=settings.split_sentences,
-        stop_words=_stop_words(settings),
-        user_words=_distinct(map(_dictionary_word, _dictionary_lines(settings))),
+        stop_words=stop_words,
+        user_words=user_words,
         function=function,
         function_name=function and getattr(function, "__qualname__", type(function).__name__),
         spellings=tuple(sorted(set(settings.spellings))),

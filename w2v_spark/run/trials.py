@@ -23,6 +23,7 @@ from w2v_spark.core.sgd.tables import Prediction, Tables
 from w2v_spark.core.sgd.windows import Windows
 from w2v_spark.model import Model
 from w2v_spark.model.fitting import FIT_ITEMS, FIT_PLACES, Fit, Questions, gain
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.recommend import Scoring
 from w2v_spark.model.scores.baskets import warn_of_losses
 from w2v_spark.model.trends import HALF_LIFE_SECONDS, as_tables
@@ -161,7 +162,7 @@ class Trial:
                     vectors=inputs,
                     output_vectors=outputs,
                     tables=extras,
-                    manifest={"settings": dataclasses.asdict(form)},
+                    manifest=Manifest(settings=dataclasses.asdict(form)).to_json(),
                 ),
             )
 

@@ -1,12 +1,10 @@
 """Every option once, with its type, default, range and help. Flags and TOML keys derive from it."""
 
 import logging
-import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import model_validator
-from pydantic_core import to_jsonable_python
 
 from w2v_spark.errors import UserError
 from w2v_spark.settings.baskets import BASKET_DEFAULTS, BasketSettings
@@ -16,7 +14,6 @@ from w2v_spark.settings.runs import RunSettings
 from w2v_spark.settings.text import TextSettings
 from w2v_spark.settings.training import ExecutionSettings, ModelSettings, TrainingSettings
 from w2v_spark.settings.unseen import UnseenSettings
-from w2v_spark.storage import redact
 
 log = logging.getLogger(__name__)
 
@@ -73,23 +70,3 @@ class Settings(
                     *(name, value, given[name]),
                 )
         return type(self)(**given | shape)
-
-    def recorded(self) -> dict[str, Any]:
-        """The settings for a manifest or a log: plain JSON, with no credentials."""
-        return {name: _plain(name, value) for name, value in self}
-
-
-def _plain(name: str, value: Any) -> Any:
-    if re.search(r"(?i)secret|password|credential|key$|token$", name):
-        return "***"
-    if isinstance(value, dict):
-        return {redact(key): _plain(key, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(name, item) for item in value]
-    if isinstance(value, str):
-        return redact(value)
-    return (
-        getattr(value, "__qualname__", type(value).__name__)
-        if callable(value)
-        else to_jsonable_python(value)
-    )

@@ -9,6 +9,7 @@ from typing import Any, Self, get_origin
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from w2v_spark.errors import UserError
+from w2v_spark.storage import redact
 
 
 class Options(BaseModel):
@@ -50,7 +51,11 @@ class Options(BaseModel):
             remedy = f"Did you mean '{near[0]}'?" if near else "--help lists the settings."
             return f"There is no setting '{name}'. {remedy}"
         reason = problem["msg"].removeprefix("Value error, ")
-        return f"--{name.replace('_', '-')} cannot be {problem['input']!r}. {reason}."
+        flag = f"--{name.replace('_', '-')}"
+        if name.endswith("_options") or name == "where":
+            # These may hold a password or a customer's details, and the message goes to the log.
+            return f"{flag} has a wrong value. {reason}."
+        return f"{flag} cannot be {redact(repr(problem['input']))}. {reason}."
 
 
 def _as_text(value: Any) -> Any:

@@ -175,6 +175,11 @@ class BasketSettings(GroupingSettings):
         source: dict[str, Any] = {"input": self.item_table}
         return SourceSettings(**source) if self.item_table else None
 
+    def reading_item_table(self, **options: Any) -> SourceSettings:
+        """The settings for reading `item_table` with these options of its own."""
+        options["input"] = self.item_table
+        return SourceSettings(**options)
+
     @field_validator("item_table", "holdout_after", mode="before")
     @classmethod
     def _allow_path_or_date(cls, value: Any) -> Any:

@@ -61,7 +61,10 @@ class TextSettings(Options):
         description="Join the pairs that score more. Unset: 0.5 for npmi, 100 for discounted.",
     )
     phrase_min_count: int = Field(
-        default=5, ge=1, description="Rarer pairs are never joined. Also the paper's discount."
+        default=5,
+        ge=1,
+        description="Rarer pairs, and those under --min-count, are never joined. Also the paper's "
+        "discount.",
     )
     phrase_connectors: list[str] = Field(
         default=[],
@@ -81,7 +84,7 @@ class TextSettings(Options):
             return check_path(value)
         if not all(isinstance(word, str) for word in value):
             raise ValueError("Give a file, or a list of strings")
-        # A set has no order, and a resumed run must have the same settings.
+        # A set has no order, and JSON has no sets.
         return sorted(map(str, value))
 
     @field_validator("token_pattern")

@@ -52,7 +52,8 @@ def new_item_fields(model: Contents, more: Any = None) -> dict[str, Any]:
             f"written as the model's are, such as {model.word_array[0].as_py()!r}."
         )
     trained = trained[np.argsort(-model.counts[rows[trained]], kind="stable")[:_MOST_ITEMS]]
-    fields: dict[str, Any] = {"items": items, "manifest": model.manifest | {"new_items": len(new)}}
+    record = model.record.changed(new_items=len(new))
+    fields: dict[str, Any] = {"items": items, "manifest": record.to_json()}
     if not len(new):
         return fields
 

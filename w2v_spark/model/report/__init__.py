@@ -10,7 +10,9 @@ from plotly.offline import get_plotlyjs
 
 from w2v_spark.core.text import chinese
 from w2v_spark.errors import UserError
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.model import Matrix, Model
+from w2v_spark.model.recording import LOCATIONS, READER_OPTIONS, is_harmless_option
 from w2v_spark.model.report.projection import clusters, project
 from w2v_spark.model.report.scores import score_tables
 from w2v_spark.model.search import unit_rows
@@ -35,23 +37,23 @@ def render_report(
     assets = files(__name__)
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["figure"] = _figure
-    manifest, model = model.manifest, model.with_matrix(matrix)
+    record, model = model.record.sanitized(), model.with_matrix(matrix)
     # What training scored was the input matrix.
-    stored = manifest if matrix == "input" else {}
-    rounds = manifest.get("rounds") or []
+    stored = record if matrix == "input" else Manifest()
     # From the frequent words down to the rare, where a model's weakness shows first.
     ranks = np.geomspace(min(50, 1 + len(model) // 20), 0.75 * len(model) + 0.25, _SAMPLES)
     return environment.from_string((assets / "page.html").read_text("utf-8")).render(
         title=title,
-        manifest=manifest,
+        record=record,
+        settings=_shown_settings(record),
         matrix=matrix,
         scores=score_tables(stored, list(map(model.evaluate, evaluate))),
-        previous=stored.get("previous"),
-        headline=_headline(model, rounds),
+        previous=stored.previous,
+        headline=_headline(model, record),
         samples=_entries(model, np.unique(ranks.astype(int) - 1).tolist()),
         data={
             "map": _map(model, map_words),
-            "rounds": rounds,
+            "rounds": record.rounds,
             "simplified": _simplified(model, map_words),
         },
         plotly=get_plotlyjs(),
@@ -60,9 +62,20 @@ def render_report(
     )
 
 
-def _headline(model: Model, rounds: list[dict[str, Any]]) -> list[tuple[str, str]]:
+def _shown_settings(record: Manifest) -> dict[str, Any]:
+    """A report gets passed around, so it says nothing of where the data or the cluster is."""
+    shown = {name: value for name, value in record.settings.items() if name not in LOCATIONS}
+    for name in READER_OPTIONS & shown.keys():
+        # Another option's very name may be that of an account or a host.
+        options = shown[name] or {}
+        shown[name] = {option: options[option] for option in filter(is_harmless_option, options)}
+    return shown
+
+
+def _headline(model: Model, record: Manifest) -> list[tuple[str, str]]:
+    rounds = record.rounds
     figures = [("vocabulary", f"{len(model):,}"), ("dimensions", f"{model.dim:,}")]
-    if tokens := (model.manifest.get("corpus") or {}).get("tokens"):
+    if tokens := record.corpus.get("tokens"):
         figures.append(("tokens in the corpus", _short(tokens)))
     if seconds := sum(entry.get("seconds") or 0 for entry in rounds):
         trained = sum(entry.get("tokens") or 0 for entry in rounds)

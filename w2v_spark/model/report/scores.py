@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.scores.uncertainty import correlation_error, share_error
 
 _Result = dict[str, Any]
@@ -43,17 +44,17 @@ class Table(NamedTuple):
     rows: list[Row]
 
 
-def score_tables(stored: dict[str, Any], fresh: Sequence[_Result] = ()) -> list[Table]:
+def score_tables(stored: Manifest, fresh: Sequence[_Result] = ()) -> list[Table]:
     """A table for each kind of score in a manifest. A fresh score replaces that of its file."""
-    by_file = {result["file"]: result for result in (*(stored.get("evaluation") or ()), *fresh)}
+    by_file = {result["file"]: result for result in (*stored.evaluation, *fresh)}
 
     def files(kind: str) -> list[Row]:
         chosen = (result for result in by_file.values() if result["kind"] == kind)
         return [_question_row(PurePath(result["file"]).name, kind, result) for result in chosen]
 
     tables = [
-        Table("Basket completion", _BASKETS, list(map(_basket_row, stored.get("baskets") or ()))),
-        Table("Next purchases", _HISTORIES, list(map(_history_row, stored.get("histories") or ()))),
+        Table("Basket completion", _BASKETS, list(map(_basket_row, stored.baskets))),
+        Table("Next purchases", _HISTORIES, list(map(_history_row, stored.histories))),
         Table("Word pairs", _PAIRS, files("pairs")),
         Table("Analogies", _ANALOGIES, files("analogy")),
     ]

@@ -126,7 +126,7 @@ def score_lines(scores: Mapping[str, Any]) -> list[str]:
 
 
 def _table(title: str, rows: Rows, headings: dict[str, str]) -> list[str]:
-    # An older manifest lacks some of the figures.
+    # A stored model may lack some of the figures.
     shown = {key: heading.rjust(5) for key, heading in headings.items() if key in rows[0]}
     lines = [title.format_map(rows[0]), "  ".join(["", " " * 22, *shown.values()])]
     for row in rows:

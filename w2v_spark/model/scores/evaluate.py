@@ -11,12 +11,10 @@ from w2v_spark.core.text.buffers import strings
 from w2v_spark.errors import UserError
 from w2v_spark.model.contents import Contents
 from w2v_spark.model.matrices import read_rows, take_rows
+from w2v_spark.model.recording import recorded_location
 from w2v_spark.model.scores.questions import Analogies, Pairs, read_questions
 from w2v_spark.model.scores.uncertainty import correlation_error, share_error
 from w2v_spark.model.search import top_k, unit_rows
-from w2v_spark.storage import redact
-
-__all__ = ["evaluate_file", "read_questions"]
 
 _LISTED_WORDS = 1 << 16
 
@@ -31,7 +29,7 @@ def evaluate_file(
     if restrict < 0:
         raise UserError(f"--restrict cannot be {restrict}. Give a number of words, or 0 for all.")
     questions = read_questions(path)
-    file = {"file": redact(os.fspath(path))}
+    file = {"file": recorded_location(os.fspath(path))}
     if isinstance(questions, Pairs):
         return file | {"kind": "pairs"} | _score_pairs(model, questions)
     return file | {"kind": "analogy"} | _score_analogies(model, questions, restrict or len(model))

@@ -4,7 +4,7 @@ import dataclasses
 import platform
 from contextlib import suppress
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyspark
 
@@ -12,7 +12,9 @@ from w2v_spark import __version__
 from w2v_spark.core.arrays import Floats
 from w2v_spark.core.round.state import State
 from w2v_spark.model import Model, Tree
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.matrices import between
+from w2v_spark.model.recording import recorded_settings
 from w2v_spark.run.blocks import StoredBlocks
 from w2v_spark.run.identity import Identity
 from w2v_spark.run.start import Start
@@ -33,15 +35,15 @@ def assemble_model(
     vocabulary, tree = start.vocabulary, start.tree
     words = len(vocabulary)
     inputs, outputs = between(trained, 0, words), between(trained, words, trained.shape[0])
-    manifest: dict[str, Any] = {
-        "settings": settings.recorded() | {"epochs": state.plan.epochs},
-        "tokenizer": corpus.tokenizer.to_json(),
-        "plan": dataclasses.asdict(state.plan),
-        "versions": _versions(state.plan.kernel),
-        "corpus": corpus.figures | {"vocabulary": len(vocabulary)},
-        "rounds": state.history,
-        "run": identity.digests,
-    }
+    record = Manifest(
+        settings=recorded_settings(dict(settings) | {"epochs": state.plan.epochs}),
+        tokenizer=corpus.tokenizer.to_json(),
+        plan=dataclasses.asdict(state.plan),
+        versions=_versions(state.plan.kernel),
+        corpus=corpus.figures | {"vocabulary": len(vocabulary)},
+        rounds=state.history,
+        run=identity.digests,
+    )
     return Model(
         words=vocabulary.words,
         counts=vocabulary.counts,
@@ -50,7 +52,7 @@ def assemble_model(
         tree=None if tree is None else Tree(tree, outputs),
         phrases=corpus.phrases,
         items=start.base and start.base.items,
-        manifest=manifest,
+        manifest=record.to_json(),
         tokenizer_function=corpus.tokenizer.function,
     )
 
