@@ -9,6 +9,7 @@ from w2v_spark.core.round.state import State
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 from w2v_spark.run.origin import Origin
+from w2v_spark.run.outcome import Outcome
 from w2v_spark.run.progress import log_round
 from w2v_spark.run.refine import refine
 from w2v_spark.run.start import Start, carried_over
@@ -32,7 +33,7 @@ def train(dataframe: DataFrame, settings: Settings | None = None) -> Model:
             f"The settings are a {type(settings).__name__}. Write w2v_spark.Settings(dim=100), "
             "or w2v_spark.Settings(**values) for a dictionary."
         )
-    model = run(dataframe, settings or Settings())
+    model = run(dataframe, settings or Settings()).model
     assert model is not None
     return model
 
@@ -43,8 +44,8 @@ def run(
     watch: Callable[[State], None] = log_round,
     dry_run: bool = False,
     malformed_rows: int = 0,
-) -> Model | None:
-    """`watch` sees the state before the first round and after each. A dry run returns None."""
+) -> Outcome:
+    """`watch` sees the state before the first round and after each. A refusal is raised."""
     with ExitStack() as cleanup:
         attempt = Attempt.begin(session_of(frame), settings, dry_run, cleanup)
         base, places, review = attempt.base, attempt.places, attempt.review
@@ -66,7 +67,7 @@ def run(
         planner.announce(plan, site)
         review.check_vocabulary(len(start.vocabulary))
         if dry_run:
-            return None
+            return Outcome("planned")
 
         work = None if site.on_driver else places.work
         cells = encode(corpus, start, plan, settings, work or places.passing, cleanup)
@@ -76,7 +77,8 @@ def run(
         )
         if model := attempt.recovery.finished_model(identity):
             review.check_stored(model)
-            return model.with_changes(tokenizer_function=corpus.tokenizer.function)
+            model = model.with_changes(tokenizer_function=corpus.tokenizer.function)
+            return Outcome("unchanged", "This run has already published its model.", model)
 
         origin = Origin(planner.work.layout, plan.seed, start)
         state, trained = train_rounds(attempt, identity, plan, cells, origin, work, watch)
@@ -84,4 +86,4 @@ def run(
         model = assemble_model(state, trained, start, corpus, settings, identity)
         model = start.finish(source.finish(model, review.previous))
         model = review.approve(refine(model, settings))
-        return publish_model(attempt, model, work)
+        return Outcome("published", model=publish_model(attempt, model, work))

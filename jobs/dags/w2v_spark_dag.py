@@ -3,13 +3,12 @@
 They are made from the TOML file of this name, or the one that W2V_SPARK_DAGS names.
 """
 
+import glob
 import json
 import logging
 import os
 import sys
 import tomllib
-from collections import deque
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,20 @@ from airflow.timetables.interval import CronDataIntervalTimetable
 
 # Airflow puts only the top of its DAG folder on the path, and these files may lie deeper.
 sys.path.append(str(Path(__file__).parent))
-from w2v_spark_runs import Calendar, Job, deploy_mode_in, read_failure, run_name
+from w2v_spark_runs import (
+    LEDGER,
+    Calendar,
+    Chain,
+    HadoopFolder,
+    Job,
+    Ledger,
+    Outcome,
+    Step,
+    deploy_mode_in,
+    models_in,
+    moment_in,
+    run_name,
+)
 
 log = logging.getLogger(__name__)
 
@@ -61,150 +73,180 @@ def moment_of(job: Job, context: Any) -> datetime:
     return calendar_of(job).stand_in_for(run.logical_date or run.run_after, run.run_after)
 
 
-def path_of(job: Job, *names: str) -> ObjectStoragePath:
-    return ObjectStoragePath(job.storage_uri(*names), conn_id=job.storage_conn_id)
+class AirflowFolder:
+    """`models` through Airflow's object storage."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def read(self, *names: str) -> str | None:
+        path = self._path(*names)
+        return path.read_text() if path.exists() else None
+
+    def write(self, name: str, text: str) -> None:
+        # A reader must never find the file empty.
+        self._path().mkdir(parents=True, exist_ok=True)
+        draft = self._path(f"{name}.new")
+        draft.write_text(text)
+        draft.fs.mv(draft.path, self._path(name).path)
+
+    def delete(self, *names: str) -> None:
+        if (path := self._path(*names)).exists():
+            path.unlink()
+
+    def find(self, pattern: str) -> list[str]:
+        top = self._path()
+        return top.fs.glob(f"{glob.escape(top.path)}/{pattern}")
+
+    def _path(self, *names: str) -> ObjectStoragePath:
+        path = ObjectStoragePath(self.job.storage_uri(*names), conn_id=self.job.storage_conn_id)
+        path.fs.invalidate_cache()
+        return path
+
+
+def folder_of(job: Job) -> AirflowFolder | HadoopFolder:
+    return HadoopFolder(job) if job.uses_hadoop_shell else AirflowFolder(job)
 
 
 class SubmitJob(SparkSubmitOperator):
-    """Succeeds only if the job has published, and retries only what may go better next time."""
+    """Goes by the outcome that a job writes, since a cluster hides the driver's status and log."""
 
-    def __init__(self, *, job: Job, folder: str, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self.job, self.folder = job, folder
-        self.last_lines: deque[str] = deque(maxlen=1000)
+    def __init__(self, *, job: Job, **arguments: Any) -> None:
+        # A backfill's runs go side by side, and may write to the same folder.
+        super().__init__(max_active_tis_per_dag=1, **arguments)
+        self.job = job
 
     def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
-        moment = moment_of(self.job, context)
-        day = calendar_of(self.job).day(moment)
+        super().render_template_fields(self.as_of(moment_of(self.job, context), context), jinja_env)
+
+    def as_of(self, moment: datetime, context: Any) -> Any:
+        """The context for the templates of the run at this moment."""
+        day, run = calendar_of(self.job).day(moment), context["dag_run"]
         own = {"ds": f"{day:%Y-%m-%d}", "ds_nodash": f"{day:%Y%m%d}", "run_name": run_name(moment)}
-        if self.job.schedule and context["dag_run"].run_type not in ("scheduled", "backfill"):
+        if moment != moment_of(self.job, context):
+            own |= {"logical_date": pendulum.instance(moment), "ts": moment.isoformat()}
+            own["ts_nodash"] = f"{moment:%Y%m%dT%H%M%S}"
+        elif run.run_type in ("scheduled", "backfill"):
+            return {**context, **own}
+        if self.job.schedule:
             # Airflow would give a manual run the interval before the one of its folder.
             start, end = CronTicks(self.job).interval_from(moment)
             own |= {"data_interval_start": start, "data_interval_end": end}
-        super().render_template_fields({**context, **own}, jinja_env)
+        return {**context, **own}
 
-    def execute(self, context: Any) -> str | None:
-        """Returns the reason for a missed gate."""
-        output = path_of(self.job, run_name(moment_of(self.job, context)), self.folder)
-        before = self.published(output)
-        self._hook = self._get_hook()
+    def submit(self, context: Any, run: str, output: str, arguments: list[str]) -> Outcome:
+        """Run a job that writes `output` in a run's folder. Raises if a retry may go better."""
+        folder, report = folder_of(self.job), (run, f"{self.task_id}.outcome.json")
+        folder.delete(*report)
+        self.application_args = [*arguments, f"--output={self.job.uri(run, output)}", "--overwrite"]
+        self.application_args.append(f"--outcome={self.job.uri(*report)}")
+        self._hook, failure = self._get_hook(), None
         try:
             super().execute(context)
-        except AirflowException as failure:
-            match read_failure(str(failure), self.last_lines):
-                case "gate", reason:
-                    return reason
-                case "mistake", reason:
-                    raise AirflowFailException(reason) from None
-            raise
-        # Airflow keeps the id of a job that succeeded, and would not submit a cleared task again.
+        except (AirflowException, RuntimeError) as error:
+            failure = error
+        written = folder.read(*report)
+        if failure and not written:
+            raise failure
+        # Airflow keeps the id of a job that has ended, and would not submit another.
         if (state := context.get("task_state_store")) is not None:
             state.clear()
-        after = self.published(output)
-        if after is None or (after == before and not self.had_nothing_to_do()):
+        if not written:
             raise AirflowException(
-                f"spark-submit reported no failure, but Airflow finds nothing new at {output}. "
+                f"spark-submit reported no failure, but there is no {self.job.uri(*report)}. "
                 "See the driver's log, and put `models` where both Spark and Airflow see it."
             )
-        return None
-
-    def published(self, output: ObjectStoragePath) -> object:
-        """What tells one whole output from the next, or None where there is none."""
-        output.fs.invalidate_cache()
-        return self.identity(output) if (output / "_SUCCESS").exists() else None
-
-    def identity(self, output: ObjectStoragePath) -> object:
-        # Spark names a table's parts anew in each job.
-        return {file.name for file in output.iterdir() if file.name.startswith("part-")}
-
-    def had_nothing_to_do(self) -> bool:
-        return False
+        outcome = Outcome.model_validate_json(written)
+        log.info("The job's outcome is %s. %s", outcome.status, outcome.message)
+        if outcome.status == "failed":
+            raise AirflowException(outcome.message)
+        return outcome
 
     def _get_hook(self) -> SparkSubmitHook:
         hook = super()._get_hook()
         if not hook._connection["deploy_mode"]:
-            # On Kubernetes spark-submit exits with 0 whatever the driver did. The hook reads the
-            # pod's status instead, but only if it knows that the driver is on the cluster.
+            # The hook follows and kills a driver on the cluster only if it knows of one.
             self._deploy_mode = deploy_mode_in(self.conf or {}, self.properties_file)
             hook = super()._get_hook()
         if "yarn" in hook._connection["master"] and "yarn_track_via_rm_api" not in self.job.spark:
             # Without that interface Airflow cannot find a job again, and would refuse to submit.
             self.durable = self.job.spark.get("durable", False)
-        read_output = hook._process_spark_submit_log
-        hook._process_spark_submit_log = lambda lines: read_output(self._remember(lines))
         return hook
-
-    def _remember(self, lines: Iterator[str]) -> Iterator[str]:
-        for line in lines:
-            self.last_lines.append(line)
-            yield line
 
 
 class Train(SubmitJob):
-    def execute(self, context: Any) -> str | None:
-        self.application_args += context["ti"].xcom_pull(task_ids="find_previous") or []
-        return super().execute(context)
+    def execute(self, context: Any) -> dict[str, Any]:
+        """Returns the outcome, the run whose model has this day, and the days left out so far."""
+        # Without its connection the operator would quietly submit to YARN.
+        Connection.get(self.job.spark.get("conn_id", "spark_default"))
+        job, calendar, folder = self.job, calendar_of(self.job), folder_of(self.job)
+        moment = moment_of(job, context)
+        own, models, ledger = run_name(moment), models_in(folder.find), Ledger()
+        if job.update:
+            ledger = Ledger.model_validate_json(folder.read(LEDGER) or "{}")
+            is_whole = calendar.is_over(moment, context["dag_run"].run_after)
+            outcome, run = Chain(
+                calendar,
+                models,
+                ledger,
+                save=lambda ledger: folder.write(LEDGER, ledger.model_dump_json(indent=2)),
+                train=lambda step: self.train(step, context),
+            ).run(own, is_whole)
+        else:
+            previous = next(iter(calendar.before(own, models)), None)
+            outcome, run = self.train(Step(own, previous, own), context), own
+        for day, left_out in ledger.left_out.items():
+            log.warning("The data of %s is left out: %s", day, left_out.reason)
+        if outcome.status in ("no_data", "refused"):
+            raise AirflowFailException(outcome.message)
+        return outcome.model_dump() | {"run": run, "left_out": sorted(ledger.left_out)}
 
-    def identity(self, output: ObjectStoragePath) -> object:
-        return (output / "manifest.json").read_bytes()
-
-    def had_nothing_to_do(self) -> bool:
-        """A driver on the cluster cannot be heard, so there the cluster's status must do."""
-        on_cluster = self._hook._connection["deploy_mode"] == "cluster"
-        return on_cluster or any("nothing to do" in line for line in self.last_lines)
-
-
-def find_previous(job: Job) -> list[str]:
-    """Flags for the newest model before this run. `latest` would be wrong for a rerun."""
-    # Without its connection the operator would quietly submit to YARN.
-    Connection.get(job.spark.get("conn_id", "spark_default"))
-    own, models = run_name(moment_of(job, get_current_context())), path_of(job)
-    names = [folder.name for folder in models.iterdir()] if models.exists() else []
-    for name in calendar_of(job).before(own, names):
-        # A model that is being replaced is whole in its staged sibling.
-        markers = (path_of(job, name, folder, "_SUCCESS") for folder in ("model", "model.staged"))
-        if any(marker.exists() for marker in markers):
+    def train(self, step: Step, context: Any) -> Outcome:
+        job = self.job
+        log.info("Training on the data of %s, after %s, into %s", step.day, step.base, step.into)
+        flags = [f"--config={job.job_file}"] if job.job_file else []
+        flags += [*(f"--input={path}" for path in job.input), *job.flags, "--resume"]
+        flags = self.render_template(flags, self.as_of(moment_in(step.day), context))
+        if step.base:
             flag = "--init-from" if job.update else "--previous"
-            return [f"{flag}={job.uri(name, 'model')}", *job.flags_with_previous]
-    log.info("No earlier model is in %s, so this run starts from nothing.", job.models)
-    return []
+            flags += [f"{flag}={job.uri(step.base, 'model')}", *job.flags_with_previous]
+        return self.submit(context, step.into, "model", flags)
+
+
+class WriteTable(SubmitJob):
+    def execute(self, context: Any) -> None:
+        run, name = context["ti"].xcom_pull(task_ids="train")["run"], self.task_id
+        arguments = [self.job.uri(run, "model"), f"-k={self.job.tables[name]}"]
+        if not (outcome := self.submit(context, run, name, arguments)).succeeded:
+            raise AirflowFailException(outcome.message)
 
 
 def gate(job: Job) -> dict[str, Any]:
     """Stop a run whose model missed a gate. Returns the figures of one that passed."""
-    context = get_current_context()
-    if missed := context["ti"].xcom_pull(task_ids="train"):
-        raise AirflowFailException(missed)
-    model = path_of(job, run_name(moment_of(job, context)), "model")
-    manifest = json.loads((model / "manifest.json").read_bytes())
+    trained = get_current_context()["ti"].xcom_pull(task_ids="train")
+    if trained["status"] == "missed_gate":
+        raise AirflowFailException(trained["message"])
+    manifest = json.loads(folder_of(job).read(trained["run"], "model", "manifest.json"))
     return {name: manifest.get(name) for name in ("words", "evaluation", "baskets", "previous")}
 
 
 def move_latest(job: Job, asset: Asset) -> None:
-    context, pointer = get_current_context(), path_of(job, "latest")
-    own = run_name(moment_of(job, context))
-    if pointer.exists() and calendar_of(job).is_newer(newest := pointer.read_text().strip(), own):
+    context, folder = get_current_context(), folder_of(job)
+    trained = context["ti"].xcom_pull(task_ids="train")
+    run, newest = trained["run"], (folder.read("latest") or "").strip()
+    if calendar_of(job).is_newer(newest, run):
         raise AirflowSkipException(f"`latest` stays at the newer run {newest}.")
-    # A reader must never find the pointer empty.
-    draft = path_of(job, "latest.new")
-    draft.write_text(f"{own}\n")
-    draft.fs.mv(draft.path, pointer.path)
-    context["outlet_events"][asset].extra = {"run": own, "model": job.uri(own, "model")}
+    folder.write("latest", f"{run}\n")
+    event = {"run": run, "model": job.uri(run, "model"), "left_out": trained["left_out"]}
+    context["outlet_events"][asset].extra = event
 
 
 def make_dag(name: str, job: Job) -> DAG:
     asset = Asset(name=name, uri=job.uri("latest"))
 
-    def submit(kind: type[SubmitJob], script: str, folder: str, *arguments: str) -> SubmitJob:
-        output = job.uri("{{ run_name }}", folder)
-        return kind(
-            task_id=script,
-            job=job,
-            folder=folder,
-            application=f"{job.jobs}/{script}.py",
-            application_args=[*arguments, f"--output={output}", "--overwrite"],
-            **{"name": f"{name}-{script}"} | job.spark,
-        )
+    def submit(kind: type[SubmitJob], script: str) -> SubmitJob:
+        arguments = {"name": f"{name}-{script}"} | job.spark
+        return kind(task_id=script, job=job, application=f"{job.jobs}/{script}.py", **arguments)
 
     with DAG(
         name,
@@ -216,20 +258,14 @@ def make_dag(name: str, job: Job) -> DAG:
         default_args={"retries": job.retries, "retry_delay": timedelta(seconds=job.retry_seconds)},
         tags=["w2v-spark"],
     ) as dag:
-        config = [f"--config={job.job_file}"] if job.job_file else []
-        inputs = [f"--input={path}" for path in job.input]
-        train = submit(Train, "train", "model", *config, *inputs, *job.flags, "--resume")
-        model = job.uri("{{ run_name }}", "model")
-        tables = [
-            submit(SubmitJob, table, table, model, f"-k={k}") for table, k in job.tables.items()
-        ]
-        first = task(task_id="find_previous")(lambda: find_previous(job))()
+        train = submit(Train, "train")
+        tables = [submit(WriteTable, table) for table in job.tables]
         passed = task(task_id="gate")(lambda: gate(job))()
         # A backfill's runs go side by side, so only one at a time may touch the pointer.
         last = task(task_id="move_latest", outlets=[asset], max_active_tis_per_dag=1)(
             lambda: move_latest(job, asset)
         )()
-        first >> train >> passed >> last
+        train >> passed >> last
         for table in tables:
             passed >> table >> last
     return dag

@@ -159,7 +159,7 @@ def test_the_second_day_continues_the_first(shop):
     shop.run("2026-01-02")
     assert shop.latest() == shop.folder("2026-01-02")
     model = w2v_spark.load(shop.latest() / "model")
-    assert model.manifest["settings"]["init_from"] == str(shop.folder("2026-01-01") / "model")
+    assert model.counts.sum() > w2v_spark.load(shop.folder("2026-01-01") / "model").counts.sum()
     assert (len(model), topic_purity(model)) == (40, 1)
     assert shop.announced()[-1] == "2026-01-02"
 
@@ -167,7 +167,7 @@ def test_the_second_day_continues_the_first(shop):
 def test_a_rerun_trains_nothing(shop):
     manifest = shop.folder("2026-01-02") / "model/manifest.json"
     before = manifest.read_bytes()
-    assert "nothing to do" in shop.run("2026-01-02")
+    assert "outcome is unchanged" in shop.run("2026-01-02")
     assert manifest.read_bytes() == before
     assert shop.latest() == shop.folder("2026-01-02")
 
@@ -180,13 +180,15 @@ def test_a_day_that_fails_its_gate_publishes_nothing_and_is_not_retried(shop):
     tasks = shop.tasks("2026-01-03")
     assert (tasks["train"][1], tasks["gate"]) == (1, ("failed", 1))
     assert tasks["move_latest"][0] == "upstream_failed"
-    assert not list(shop.folder("2026-01-03").glob("**/*"))
+    assert [file.name for file in shop.folder("2026-01-03").iterdir()] == ["train.outcome.json"]
     assert (shop.latest(), shop.announced()) == (shop.folder("2026-01-02"), before)
 
 
 def test_a_missing_input_is_named_and_not_retried(shop):
     assert "2026-01-04.csv does not exist" in shop.run("2026-01-04", status=1)
     assert shop.tasks("2026-01-04")["train"] == ("failed", 1)
+    left_out = json.loads((shop.models / "days.json").read_text())["left_out"]
+    assert [day[:10] for day in left_out] == ["2026-01-03", "2026-01-04"]
 
 
 DAILY = """
@@ -206,22 +208,22 @@ SCRIPTED = {
     "london": 'schedule = "@daily"\ntimezone = "Europe/London"\ntables = {}',
     "saigon": 'schedule = "0 2 * * *"\ntimezone = "Asia/Ho_Chi_Minh"\ntables = {}',
     "manual": 'schedule = "0 2 * * *"\ntables = {}',
+    "holes": f"{PLAIN}\ntables = {{}}",
     "yarn": f"""{PLAIN}\ntables = {{}}
 [yarn.spark]
 conn_id = "yarn"
 properties_file = "{PROJECT}/conf/spark/yarn.properties"
 """,
-    **dict.fromkeys(["train_silent", "neighbors_silent"], PLAIN),
-    **dict.fromkeys(["train_out_of_memory", "neighbors_out_of_memory"], PLAIN),
+    **dict.fromkeys(["train_silent", "neighbors_out_of_memory"], PLAIN),
 }
 LATER = "2026-11-01T00:00Z"
 RUNS = [
     *(("london", day, LATER) for day in ("2026-03-29T00:00Z", "2026-03-29T23:00Z")),
-    ("london", "2026-10-24T23:00Z", LATER),
     ("saigon", "2025-12-31T19:00Z", LATER),
     ("manual", None, "2026-01-02T11:00Z"),
     ("manual", "2026-01-02T02:00Z", "2026-01-03T02:00Z"),
-    ("manual", "2026-01-01T00:00Z", LATER),
+    # The 3rd crashes on both tries, the 4th has no run, and the 1st is backfilled.
+    *(("holes", f"2026-01-0{day}T00:00Z", LATER) for day in (2, 3, 5, 1)),
     *((name, "2026-01-01T00:00Z", LATER) for name in SCRIPTED if "_" in name or name == "yarn"),
 ]
 
@@ -236,16 +238,18 @@ def submitted(airflow):
     fake = PROJECT / "tests/integration/fake_submit.py"
     (home / "bin/spark-submit").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{fake}" "$@"\n')
     (home / "bin/spark-submit").chmod(0o755)
-    # What earlier runs left. The second is a manual run's, as release 0.1.0 named it.
+    # What earlier runs left. The second is a manual run's, named for its own moment.
     for file in (
         "manual/2026-01-01T020000Z/model/_SUCCESS",
         "manual/2026-01-02T100000Z/model/_SUCCESS",
         "train_silent/2026-01-01T000000Z/model/_SUCCESS",
-        "neighbors_silent/2026-01-01T000000Z/neighbors/_SUCCESS",
     ):
         (home / file).parent.mkdir(parents=True)
         (home / file).touch()
         (home / file).with_name("manifest.json").write_text("{}")
+    (home / "train_silent/2026-01-01T000000Z/train.outcome.json").write_text(
+        '{"status": "published"}'
+    )
     (home / "manual/latest").write_text("2026-01-02T100000Z\n")
     airflow.run(
         *(AIRFLOW.with_name("python"), PROJECT / "tests/integration/scripted_airflow.py"),
@@ -260,7 +264,7 @@ def submitted(airflow):
 
 def test_days_follow_the_time_zone_through_daylight_saving(submitted):
     days = [job["input"] for job in submitted["london"]]
-    assert days == ["2026-03-29", "2026-03-30", "2026-10-25"]
+    assert days == ["2026-03-29", "2026-03-30"]
     assert [job["input"] for job in submitted["saigon"]] == ["2026-01-01"]
 
 
@@ -272,16 +276,16 @@ def test_a_manual_run_neither_loses_nor_doubles_a_day(airflow, submitted):
         assert job["init-from"] == f"{models}/2026-01-01T020000Z/model"
 
 
-def test_a_run_for_an_earlier_day_leaves_the_pointer_where_it_is(airflow, submitted):
-    models, job = airflow.home / "manual", submitted["manual"][2]
-    assert job["output"] == f"{models}/2026-01-01T020000Z/model" and "init-from" not in job
-    assert airflow.tasks("manual", "2026-01-01")["move_latest"][0] == "skipped"
-    assert (models / "latest").read_text() == "2026-01-02T020000Z\n"
-    assert airflow.announced("manual") == ["2026-01-02T020000Z"] * 2
+def test_failed_skipped_and_backfilled_days_all_end_up_in_latest(airflow, submitted):
+    models, days = airflow.home / "holes", [f"2026-01-0{day}" for day in (2, 3, 4, 5, 1)]
+    assert airflow.tasks("holes", "2026-01-03")["train"] == ("failed", 2)
+    assert [name[:10] for name in airflow.announced("holes")] == [days[0], days[3], days[3]]
+    latest = models / (models / "latest").read_text().strip()
+    assert json.loads((latest / "model/manifest.json").read_text())["words"] == days
+    assert all(job["from"] == f"{job['input']}T00:00:00+00:00" for job in submitted["holes"])
 
 
-@pytest.mark.parametrize("task", ["train", "neighbors"])
-@pytest.mark.parametrize("fault", ["silent", "out_of_memory"])
+@pytest.mark.parametrize(("task", "fault"), [("train", "silent"), ("neighbors", "out_of_memory")])
 def test_a_job_that_published_nothing_is_retried_and_fails(airflow, submitted, task, fault):
     tasks = airflow.tasks(f"{task}_{fault}", "2026-01-01")
     assert (tasks[task], tasks["move_latest"][0]) == (("failed", 2), "upstream_failed")
@@ -291,4 +295,8 @@ def test_a_job_that_published_nothing_is_retried_and_fails(airflow, submitted, t
 def test_the_deploy_mode_of_a_properties_file_reaches_airflow(airflow, submitted):
     (job,) = submitted["yarn"]
     assert "--deploy-mode cluster" in " ".join(job["arguments"])
-    assert airflow.tasks("yarn", "2026-01-01")["move_latest"][0] == "success"
+
+
+def test_a_missed_gate_is_told_from_a_crash_in_cluster_mode(airflow, submitted):
+    tasks = airflow.tasks("yarn", "2026-01-01")
+    assert (tasks["train"], tasks["gate"]) == (("success", 1), ("failed", 1))

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobs.dags.w2v_spark_runs import Calendar, Job, deploy_mode_in, read_failure, run_name
+from jobs.dags.w2v_spark_runs import Calendar, Job, deploy_mode_in, run_name
 
 PROJECT = Path(__file__).parents[2]
 
@@ -82,21 +82,6 @@ def test_without_a_schedule_a_day_is_still_learned_once():
     assert by_day.before(own, names) == names[:1]
     assert not by_day.is_newer(names[1], own)
     assert calendar(input=["inbox/ds"]).before(own, names) == names[::-1]
-
-
-@pytest.mark.parametrize(
-    ("failure", "output", "meaning"),
-    [
-        ("Error code is: 3.", ["error: A quality gate failed"], ("gate", "A quality gate failed")),
-        ("Error code is: 3.", ["Terminating due to java.lang.OutOfMemoryError: Java heap"], None),
-        ("Error code is: 2.", ["error: No input.", "INFO bye"], ("mistake", "No input.")),
-        ("Error code is: 1.", ["error: Cannot write"], None),
-        ("Error code is: 0. Kubernetes spark exit code is: 3", [], None),
-        ("Error code is: 137.", ["error: A quality gate failed"], None),
-    ],
-)
-def test_a_failure_is_final_only_if_the_job_itself_says_so(failure, output, meaning):
-    assert read_failure(failure, output) == meaning
 
 
 def test_an_azure_container_is_not_taken_for_a_connection():

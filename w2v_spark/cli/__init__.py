@@ -1,5 +1,8 @@
 """The `w2v-spark` command: it parses, calls and prints."""
 
+import argparse
+import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -8,7 +11,8 @@ from cyclopts import App, CycloptsError
 
 from w2v_spark import __version__
 from w2v_spark.cli.console import ending_quietly_on_interrupt, show_logs
-from w2v_spark.errors import GateError, UserError
+from w2v_spark.errors import GateError, NothingToLearnError, UserError
+from w2v_spark.run.outcome import Outcome
 
 # A command's module is imported when it runs, so that a query never waits for Spark.
 COMMANDS = {
@@ -24,14 +28,36 @@ COMMANDS = {
     "import": ("convert", "Make a model from another tool's vectors."),
     "report": ("report", "Write an HTML report of a model."),
 }
+_EXIT_STATUSES = {"failed": 1, "no_data": 2, "refused": 2, "missed_gate": 3}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command.
+    """Run a command. With `--outcome FILE`, also write there how it ended.
 
     The exit status is 0 when done, 2 for a mistake that a retry cannot mend, 3 for a missed gate,
     130 after Ctrl-C, and 1 for the rest.
     """
+    # This flag is read first, so that a mistake in any other can be reported through it.
+    parser = argparse.ArgumentParser("w2v-spark", add_help=False, allow_abbrev=False)
+    parser.add_argument("--outcome", metavar="FILE")
+    own, others = parser.parse_known_args(arguments)
+    show_logs()
+    try:
+        outcome = _run(others)
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)
+    if status := _EXIT_STATUSES.get(outcome.status):
+        print(f"error: {outcome.message}", file=sys.stderr)
+    if own.outcome:
+        try:
+            _write(outcome, own.outcome)
+        except (OSError, UserError) as error:
+            _fail(f"Cannot write the file of --outcome: {error}", status or 1)
+    if status:
+        sys.exit(status)
+
+
+def _run(arguments: Sequence[str]) -> Outcome:
     app = App(
         name="w2v-spark",
         help="word2vec and product2vec on Spark.",
@@ -41,20 +67,34 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for place, (name, (module, summary)) in enumerate(COMMANDS.items()):
         function = f"w2v_spark.cli.{module}:{name}_command"
         app.command(function, name=name, help=summary, sort_key=place)
-    show_logs()
     try:
         with ending_quietly_on_interrupt():
-            app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
-    except KeyboardInterrupt:
-        _fail("Interrupted.", 130)
+            said = app(
+                arguments, exit_on_error=False, print_error=False, result_action="return_value"
+            )
     except GateError as error:
-        _fail(error, 3)
+        return Outcome("missed_gate", str(error))
+    except NothingToLearnError as error:
+        return Outcome("no_data", str(error))
     except (UserError, CycloptsError) as error:
-        _fail(error, 2)
+        return Outcome("refused", str(error))
     except OSError as error:
-        _fail(error, 1)
+        return Outcome("failed", str(error))
     except MemoryError as error:
-        _fail(f"Out of memory. {error}".strip(), 1)
+        return Outcome("failed", f"Out of memory. {error}".strip())
+    return said if isinstance(said, Outcome) else Outcome("published")
+
+
+def _write(outcome: Outcome, uri: str) -> None:
+    content = f"{json.dumps({'status': outcome.status, 'message': outcome.message})}\n".encode()
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        from w2v_spark.spark.submitted import write_through_hadoop
+
+        write_through_hadoop(uri, content)
+    else:
+        from w2v_spark.storage import write_bytes
+
+        write_bytes(uri, content)
 
 
 def _fail(message: object, status: int) -> NoReturn:

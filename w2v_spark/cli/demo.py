@@ -33,7 +33,7 @@ def demo_command(*, output: str | None = None) -> None:
         corpus = Path(folder, "docstrings.txt")
         corpus.write_text("\n".join(dict.fromkeys(_paragraphs())), encoding="utf-8")
         settings = Settings(input=[corpus.as_uri()], output=output, dim=64, epochs=20, partitions=1)
-        model = train_from_source(settings)
+        model = train_from_source(settings).model
     assert model is not None
     print("\nNearest words:\n")
     for word in SHOWN_WORDS:

@@ -4,7 +4,7 @@ from w2v_spark import pipeline
 from w2v_spark.cli.bar import watching
 from w2v_spark.cli.flags import with_flags
 from w2v_spark.errors import UserError
-from w2v_spark.model import Model
+from w2v_spark.run.outcome import Outcome
 from w2v_spark.run.recovery import check_destination
 from w2v_spark.run.review import check_references
 from w2v_spark.run.tokenizer import check_word_lists
@@ -25,7 +25,7 @@ _USUAL_FLAGS = (
 
 
 @with_flags(Settings, usual=_USUAL_FLAGS, examples=_EXAMPLES)
-def train_command(*, dry_run: bool = False, settings: Settings) -> None:
+def train_command(*, dry_run: bool = False, settings: Settings) -> Outcome:
     """Train vectors on text or baskets.
 
     Parameters
@@ -35,10 +35,10 @@ def train_command(*, dry_run: bool = False, settings: Settings) -> None:
     """
     if settings.output is None and not dry_run:
         raise UserError("Give --output DIR, the folder to publish the model in.")
-    train_from_source(settings, dry_run)
+    return train_from_source(settings, dry_run)
 
 
-def train_from_source(settings: Settings, dry_run: bool = False) -> Model | None:
+def train_from_source(settings: Settings, dry_run: bool = False) -> Outcome:
     check_source(settings)
     models = (settings.output, settings.init_from, settings.previous)
     if surely_local(*models, *settings.evaluate, *settings.min_scores, master=settings.master):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as sql
 
-from w2v_spark.errors import UserError
+from w2v_spark.errors import NothingToLearnError, UserError
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.errors import SPARK_ERRORS
 from w2v_spark.stages.baskets.account import account_for_largest, largest_baskets
@@ -134,10 +134,16 @@ def _checked_account(figures: dict[str, int], settings: "Settings") -> str:
         "{training_baskets} to train on and {held_out_baskets} held out"
     ).format_map({name: f"{count or 0:,}" for name, count in figures.items()})
     useful = figures["baskets"] - figures["single_item_baskets"]
+    if not figures["order_lines"]:
+        raise NothingToLearnError(
+            "The input is empty: it has no order line. Check --input and --where."
+        )
     if not useful:
         flags = "--basket-column, --item-column" if settings.item_column else "--delimiter"
         flags += ", --session-gap" if settings.session_gap else ""
-        raise UserError(f"{account}. It takes baskets of two items. Check {flags} and --where.")
+        raise NothingToLearnError(
+            f"{account}. It takes baskets of two items. Check {flags} and --where."
+        )
     if settings.holds_out and not (figures["training_baskets"] and figures["held_out_baskets"]):
         flag = "--holdout" if settings.holdout else "--holdout-after"
         raise UserError(f"{account}. Choose a {flag} that leaves baskets on both sides.")

@@ -73,7 +73,9 @@ def count_words(
 
     counted = tokens.blocks.then(count_partition).exchange(buckets).then(select).collect()
     shared_known.release()
-    chosen, accounts, highest = zip(*counted, strict=True)
+    # Spark runs no task at all where it knows that the input is empty.
+    nothing = Tally(strings([]), np.zeros(0, np.int64)), Counter[str](), 0
+    chosen, accounts, highest = zip(nothing, *counted, strict=True)
     kept, rare = _choose(Tally.concatenate(chosen), min_count, limit, known, most_rare)
     vocabularies = Vocabulary.ranked(kept.to_table()), Vocabulary.ranked(rare.to_table())
     return WordCounts(*vocabularies, sum(accounts, Counter()), max(highest))
