@@ -1,13 +1,17 @@
 """A training run: read -> count -> plan -> encode -> rounds -> review -> publish."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from pyspark.sql import DataFrame
 
+from w2v_spark import storage
 from w2v_spark.core.round.state import State
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
+from w2v_spark.model.formats.store import finish_publishing
+from w2v_spark.run.learned import AlreadyLearned, Learned
 from w2v_spark.run.origin import Origin
 from w2v_spark.run.outcome import Outcome
 from w2v_spark.run.progress import log_round
@@ -24,6 +28,13 @@ from w2v_spark.stages.train.encode import encode
 from w2v_spark.stages.train.plan import Planner
 from w2v_spark.stages.train.publish import publish_model
 from w2v_spark.stages.train.rounds import choose_site, train_rounds
+
+log = logging.getLogger(__name__)
+
+_LEARNED = (
+    "The model of --init-from has already learned this data, so there is nothing to do: "
+    "it stays as it is."
+)
 
 
 def train(dataframe: DataFrame, settings: Settings | None = None) -> Model:
@@ -48,42 +59,72 @@ def run(
     """`watch` sees the state before the first round and after each. A refusal is raised."""
     with ExitStack() as cleanup:
         attempt = Attempt.begin(session_of(frame), settings, dry_run, cleanup)
-        base, places, review = attempt.base, attempt.places, attempt.review
+        try:
+            return _train(attempt, frame, watch, dry_run, malformed_rows, cleanup)
+        except AlreadyLearned:
+            log.info("%s", _LEARNED)
+            if dry_run:
+                return Outcome("planned", _LEARNED)
+            return Outcome("unchanged", _LEARNED, _passed_on(attempt))
 
-        source = open_source(frame, attempt.settings, base)
-        cleanup.callback(source.release)
-        settings = source.settings
-        corpus = prepare_corpus(source.frame, settings, carried_over(base), places.passing)
-        cleanup.callback(corpus.release)
-        corpus.figures["malformed_rows"] = malformed_rows
-        identity = attempt.identity.with_words(corpus.vocabulary)
-        attempt.recovery.refuse_others(identity)
 
-        start = Start.of(corpus.vocabulary, base, settings, corpus.rare)
-        local = is_local(attempt.spark)
-        planner = Planner.of(settings, start, attempt.workers, local, attempt.loaded_bytes)
-        plan = attempt.recovery.stored_plan or planner.plan()
-        site = choose_site(planner, plan, places)
-        planner.announce(plan, site)
-        review.check_vocabulary(len(start.vocabulary))
-        if dry_run:
-            return Outcome("planned")
+def _train(
+    attempt: Attempt,
+    frame: DataFrame,
+    watch: Callable[[State], None],
+    dry_run: bool,
+    malformed_rows: int,
+    cleanup: ExitStack,
+) -> Outcome:
+    base, places, review = attempt.base, attempt.places, attempt.review
 
-        work = None if site.on_driver else places.work
-        cells = encode(corpus, start, plan, settings, work or places.passing, cleanup)
-        corpus.release()
-        identity = identity.with_digests(
-            sentences=cells.fingerprint, descriptions=source.fingerprint()
-        )
-        if model := attempt.recovery.finished_model(identity):
-            review.check_stored(model)
-            model = model.with_changes(tokenizer_function=corpus.tokenizer.function)
-            return Outcome("unchanged", "This run has already published its model.", model)
+    source = open_source(frame, attempt.settings, base)
+    cleanup.callback(source.release)
+    settings = source.settings
+    corpus = prepare_corpus(source.frame, settings, carried_over(base), places.passing)
+    cleanup.callback(corpus.release)
+    corpus.figures["malformed_rows"] = malformed_rows
+    Learned.to_avoid(base, settings).check_word_counts(corpus.vocabulary, corpus.rare)
+    learned = Learned.of(base).with_run(source.new_digests(corpus.sentences))
+    identity = attempt.identity.with_words(corpus.vocabulary)
+    attempt.recovery.refuse_others(identity)
 
-        origin = Origin(planner.work.layout, plan.seed, start)
-        state, trained = train_rounds(attempt, identity, plan, cells, origin, work, watch)
+    start = Start.of(corpus.vocabulary, base, settings, corpus.rare)
+    local = is_local(attempt.spark)
+    planner = Planner.of(settings, start, attempt.workers, local, attempt.loaded_bytes)
+    plan = attempt.recovery.stored_plan or planner.plan()
+    site = choose_site(planner, plan, places)
+    planner.announce(plan, site)
+    review.check_vocabulary(len(start.vocabulary))
+    if dry_run:
+        return Outcome("planned")
 
-        model = assemble_model(state, trained, start, corpus, settings, identity)
-        model = start.finish(source.finish(model, review.previous))
-        model = review.approve(refine(model, settings))
-        return Outcome("published", model=publish_model(attempt, model, work))
+    work = None if site.on_driver else places.work
+    cells = encode(corpus, start, plan, settings, work or places.passing, cleanup)
+    corpus.release()
+    identity = identity.with_digests(sentences=cells.fingerprint, descriptions=source.fingerprint())
+    if model := attempt.recovery.finished_model(identity):
+        review.check_stored(model)
+        model = model.with_changes(tokenizer_function=corpus.tokenizer.function)
+        return Outcome("unchanged", "This run has already published its model.", model)
+
+    origin = Origin(planner.work.layout, plan.seed, start)
+    state, trained = train_rounds(attempt, identity, plan, cells, origin, work, watch)
+
+    model = assemble_model(state, trained, start, corpus, settings, identity)
+    model = start.finish(source.finish(model, review.previous), learned)
+    model = review.approve(refine(model, settings))
+    return Outcome("published", model=publish_model(attempt, model, work))
+
+
+def _passed_on(attempt: Attempt) -> Model:
+    """The model of --init-from, copied to the output if that is another place."""
+    settings, model = attempt.settings, attempt.earlier
+    assert model is not None and settings.init_from is not None
+    attempt.review.check_vocabulary(len(model))
+    if callable(settings.tokenizer):
+        model = model.with_changes(tokenizer_function=settings.tokenizer)
+    if settings.output and storage.resolve(settings.output) == storage.resolve(settings.init_from):
+        finish_publishing(settings.output)
+        return model
+    return publish_model(attempt, model, None)

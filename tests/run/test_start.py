@@ -1,4 +1,6 @@
 import dataclasses
+import itertools
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -7,10 +9,13 @@ import pytest
 import w2v_spark
 from tests.planted import frame_of, topic_purity, topic_sentences
 from w2v_spark import Model, Settings, UserError
+from w2v_spark.core.text.buffers import strings
 from w2v_spark.core.vocabulary import Vocabulary
 from w2v_spark.model import Tree
 from w2v_spark.run import waiting
+from w2v_spark.run.learned import Learned
 from w2v_spark.run.start import Start, carried_over
+from w2v_spark.run.waiting import Waiting
 
 COUNTS = pa.schema({"word": pa.string(), "count": pa.int64()})
 QUICK = {"sample": 0, "epochs": 3, "rounds": 1}
@@ -65,32 +70,55 @@ def counted(counts):
 
 def updated(base, today, **settings):
     """A run's start and model with no training. The corpus is counted as `count_words` would."""
-    known = set(carried_over(base).words.to_pylist()) if base else set()
-    kept = {word: count for word, count in today.items() if count >= 5 or word in known}
+    settings, known = Settings(**settings), set()
+    if carried := carried_over(base):
+        waited = carried.sketch.counts_of(strings(today))
+        known = {*carried.words.to_pylist(), *itertools.compress(today, waited)}
+    kept = {word: n for word, n in today.items() if n >= settings.min_count or word in known}
     rare = {word: count for word, count in today.items() if word not in kept}
-    start = Start.of(counted(kept), base, Settings(**settings), counted(rare))
+    start = Start.of(counted(kept), base, settings, counted(rare))
     words, counts = start.vocabulary.words.to_pylist(), start.vocabulary.counts
-    return start, start.finish(Model(words=words, counts=counts, vectors=np.ones((len(words), 2))))
+    model = Model(words=words, counts=counts, vectors=np.ones((len(words), 2)))
+    return start, start.finish(model, Learned())
 
 
-def test_a_slow_seller_joins_once_its_days_add_up(tmp_path):
+def waited(model, *words):
+    return Waiting.of(model).added_to(counted(dict.fromkeys(words, 0))).counts.tolist()
+
+
+@pytest.mark.parametrize("baskets", [False, True])
+def test_a_slow_word_joins_once_its_days_add_up(tmp_path, baskets):
     model = None
     for number, sold in enumerate([2, 0, 2, 1]):
         assert model is None or "slow" not in model
         today = {"a": 9 + number, "b": 7, f"once{number}": 1} | ({"slow": sold} if sold else {})
-        start, model = updated(model, today)
+        start, model = updated(model, today, baskets=baskets, min_count=5)
         model.save(tmp_path / str(number))
         model = w2v_spark.load(tmp_path / str(number))
     assert (model.words, model.describe("slow")["count"]) == (["a", "b", "slow"], 5)
     assert start.move_shares[2] == 1
-    assert model.tables["waiting"]["word"].to_pylist() == ["once3", "once2", "once1", "once0"]
+    assert waited(model, "once0", "once3", "other") == [1, 1, 0]
+    assert list(model.tables) == ["waiting" if baskets else "waiting_sketch"]
 
 
-def test_a_full_waiting_list_keeps_the_newest_and_the_nearest(monkeypatch):
-    _, model = updated(None, {"a": 9, "near": 4, "far": 1})
+@pytest.mark.parametrize("baskets", [False, True])
+def test_a_full_waiting_list_keeps_the_newest_and_the_nearest(monkeypatch, baskets):
+    _, model = updated(None, {"a": 9, "near": 4, "far": 1}, baskets=baskets, min_count=5)
     monkeypatch.setattr(waiting, "MOST_WAITING", 2)
-    _, model = updated(model, {"a": 8, "new": 1})
-    assert model.tables["waiting"]["word"].to_pylist() == ["new", "near"]
+    _, model = updated(model, {"a": 8, "new": 1}, baskets=baskets, min_count=5)
+    assert waited(model, "far", "near", "new") == [0, 4, 1]
+
+
+def test_hashed_words_join_on_the_day_that_exact_counts_give():
+    random, totals, model = np.random.default_rng(1), Counter(), None
+    for _ in range(6):
+        today = Counter(f"w{number}" for number in random.zipf(1.2, 30_000) % 50_000)
+        totals += today
+        _, model = updated(model, today)
+        due = {word for word, count in totals.items() if count >= 5}
+        assert due <= set(model.words)
+        early = set(model.words) - due
+        assert len(early) <= 1 and all(totals[word] == 4 for word in early)
 
 
 @pytest.mark.parametrize("objective", ["negative", "hierarchical"])
@@ -109,11 +137,3 @@ def test_imported_words_keep_their_order_and_count_as_well_known():
         start, model = updated(model, {"x": 5, new: 50})
     assert model.words == ["z", "y", "x", "m", "n"]
     assert start.move_shares[2] < 0.5 < start.move_shares[5 + 2]
-
-
-def test_a_day_applied_twice_gets_a_warning(caplog):
-    monday, tuesday = {"a": 3, "b": 9, "c": 2}, {"a": 3, "b": 9, "c": 1}
-    _, model = updated(updated(None, monday)[1], tuesday)
-    assert "twice" not in caplog.text
-    updated(model, monday)
-    assert "twice" in caplog.text

@@ -12,7 +12,7 @@ from w2v_spark.settings import Settings
 from w2v_spark.spark.cluster import preferring
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.stages.corpus import tokenize
-from w2v_spark.stages.corpus.prepare import Previous, prepare_corpus
+from w2v_spark.stages.corpus.prepare import CarriedOver, prepare_corpus
 from w2v_spark.storage.work import WorkFolder
 
 
@@ -132,7 +132,7 @@ def test_two_passes_are_saved_and_applied_to_new_text_and_to_an_update(prepare, 
     block = corpus.tokenizer.tokenize_rows(pa.array(["a chief executive officer"]))
     assert phrases.apply(block).to_lists() == [["a", "chief_executive_officer"]]
 
-    previous = Previous(corpus.vocabulary.words, corpus.tokenizer, phrases)
+    previous = CarriedOver(corpus.vocabulary.words, corpus.tokenizer, phrases)
     update = prepare(["bank of america rare new new"], previous, min_count=2)
     assert counts_of(update) == {"new": 2, "bank_of_america": 1}
 

@@ -41,7 +41,7 @@ class Imported:
 class Updates:
     """What the next update needs to know about the earlier ones."""
 
-    # A digest of the data of each run so far, the oldest first.
+    # A digest of the word counts of each run that is not in the model's table `learned_runs`.
     applied: list[str] = field(default_factory=list)
     # How many of the first rows came from an import.
     imported_words: int = 0

@@ -11,7 +11,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from w2v_spark.model.manifest import FORMAT_VERSION, Json, Manifest
+from w2v_spark.model.rare_words import without_rare_words
 from w2v_spark.model.recording import recorded_settings
+
+_USUAL_MIN_COUNT = 5
 
 
 def upgraded_manifest(stored: Mapping[str, Any]) -> Manifest:
@@ -30,6 +33,8 @@ def upgraded_fields(fields: Json, version: int | None) -> Json:
     if version == FORMAT_VERSION:
         return fields
     record = upgraded_manifest(fields.get("manifest", {}))
+    if not record.is_of_baskets:
+        fields = without_rare_words(fields, record.settings.get("min_count", _USUAL_MIN_COUNT))
     return fields | {"manifest": record.to_json()}
 
 

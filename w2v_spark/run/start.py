@@ -1,11 +1,10 @@
 """Where training starts: from random vectors, or from an earlier model that grows."""
 
 import dataclasses
-import hashlib
 import logging
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +12,14 @@ import pyarrow as pa
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.sgd.huffman import codes_of, grow_tree, huffman_tree
 from w2v_spark.core.text.phrases import Phrases
+from w2v_spark.core.text.sketch import NO_SKETCH, Sketch
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.core.vocabulary import Vocabulary
-from w2v_spark.errors import UserError
+from w2v_spark.errors import NothingToLearnError
 from w2v_spark.model import Model
-from w2v_spark.run.waiting import (
-    NO_WORDS,
-    chosen,
-    joined_up,
-    still_waiting,
-    waiting_in,
-    with_earlier_counts,
-)
+from w2v_spark.model.manifest import Updates
+from w2v_spark.run.learned import Learned
+from w2v_spark.run.waiting import NO_WORDS, Waiting, chosen, joined_up
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -35,18 +30,19 @@ log = logging.getLogger(__name__)
 NEWS_WEIGHT = 10
 # Imported words have no counts. They are taken to follow Zipf's law, down to this many.
 LAST_IMPORTED_COUNT = 100
-REMEMBERED_RUNS = 400
-# So many of the commonest words, with their counts, tell one corpus from another.
-_TELLING_WORDS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Previous:
-    """What an update keeps of its base. `words` are counted however rare they are today."""
+class CarriedOver:
+    """What an update keeps of its base in order to read today's data.
+
+    `words`, and those in the `sketch`, are counted however rare they are today.
+    """
 
     words: pa.Array
     tokenizer: Tokenizer
     phrases: Phrases | None
+    sketch: Sketch = NO_SKETCH
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +56,9 @@ class Start:
     tree: Ints | None = None
     # For each input row, then each output row: the share of its move that it keeps. None: all.
     move_shares: Floats | None = None
-    waiting: Vocabulary = NO_WORDS
-    # The manifest's entry for later updates.
-    record: dict[str, Any] = field(default_factory=dict)
+    waiting: Waiting = field(default_factory=Waiting)
+    # How many of the first rows came from an import.
+    imported_words: int = 0
 
     @classmethod
     def of(
@@ -73,18 +69,19 @@ class Start:
         rare: Vocabulary = NO_WORDS,
     ) -> "Start":
         """`rare` has the commonest of the corpus's words that were not kept."""
-        earlier = waiting_in(base) if base else NO_WORDS
+        earlier = Waiting.of(base)
         vocabulary = _combine(base, corpus, earlier, settings) if base else corpus
         ids = vocabulary.ids_of(corpus.words) if base else np.arange(len(corpus))
         counts = np.bincount(ids[ids >= 0], corpus.counts[ids >= 0], len(vocabulary))
         left_out = joined_up(chosen(corpus, np.flatnonzero(ids < 0)), rare)
+        joined = chosen(corpus, np.flatnonzero(ids >= 0)).words if base else NO_WORDS.words
         start = cls(
             vocabulary,
             ids,
             counts.astype(np.int64),
             base,
-            waiting=still_waiting(left_out, earlier, vocabulary) if base else rare,
-            record=_record(base, corpus, rare),
+            waiting=earlier.after(left_out, joined, settings.is_baskets, settings.min_count),
+            imported_words=_imported_words(base) if base else 0,
         )
         if settings.objective == "hierarchical":
             if base and base.tree:
@@ -104,11 +101,11 @@ class Start:
         """This corpus's share of all that the model will have seen."""
         return float(self.corpus_counts.sum() / self.vocabulary.counts.sum())
 
-    def finish(self, model: Model) -> Model:
+    def finish(self, model: Model, learned: Learned) -> Model:
         """The model with what the next update needs: the waiting words and the runs so far."""
-        tables = {"waiting": self.waiting.to_table()} if len(self.waiting) else {}
-        manifest = model.manifest | {"updates": self.record}
-        return model.with_changes(tables=model.tables | tables, manifest=manifest)
+        tables = model.tables | self.waiting.to_tables() | learned.to_tables()
+        updates = Updates(list(learned.applied), self.imported_words)
+        return model.with_changes(tables=tables).with_record(updates=updates)
 
     def _shares(self, base: Model) -> Floats:
         """A row moves by how much of its history is new, so that one day cannot undo a year."""
@@ -123,31 +120,30 @@ class Start:
             passing = (counts.repeat(np.diff(codes.offsets)) for counts in (today, history))
             outputs = np.divide(*(np.bincount(codes.nodes, counts) for counts in passing))
             outputs[len(base.tree.children) if base.tree else 0 :] = 1
-        imported = self.record["imported_words"]
+        imported = self.imported_words
         history[:imported] += LAST_IMPORTED_COUNT * imported / np.arange(1, imported + 1)
         return (NEWS_WEIGHT * np.append(today / history, outputs)).clip(max=1).astype(np.float32)
 
 
-def carried_over(base: Model | None) -> Previous | None:
+def carried_over(base: Model | None) -> CarriedOver | None:
     if base is None:
         return None
-    words = pa.concat_arrays([base.word_array, waiting_in(base).words])
-    return Previous(words, base.tokenizer, base.phrases)
+    waiting = Waiting.of(base)
+    words = pa.concat_arrays([base.word_array, waiting.named.words])
+    return CarriedOver(words, base.tokenizer, base.phrases, waiting.sketch)
 
 
-def _combine(
-    base: Model, corpus: Vocabulary, waiting: Vocabulary, settings: "Settings"
-) -> Vocabulary:
+def _combine(base: Model, corpus: Vocabulary, waiting: Waiting, settings: "Settings") -> Vocabulary:
     """Every old word stays. New ones join, the most frequent first, while there is room."""
     old = Vocabulary(base.word_array, base.counts.clip(1))
     known = old.ids_of(corpus.words)
     np.add.at(old.counts, known[known >= 0], corpus.counts[known >= 0])
-    new = with_earlier_counts(chosen(corpus, np.flatnonzero(known < 0)), waiting)
+    new = waiting.added_to(chosen(corpus, np.flatnonzero(known < 0)))
     ready = chosen(new, np.flatnonzero(new.counts >= settings.min_count))
     room = settings.max_vocab and max(0, settings.max_vocab - len(old))
     joining = chosen(Vocabulary.ranked(ready.to_table()), np.arange(len(ready))[:room])
     if (known < 0).all() and not len(joining):
-        raise UserError(
+        raise NothingToLearnError(
             "The input has no word of the model, and none of its own can join. "
             "Check the input, lower --min-count or raise --max-vocab."
         )
@@ -159,22 +155,4 @@ def _combine(
 
 def _imported_words(base: Model) -> int:
     """How many of the first rows came from an import."""
-    stored = base.manifest.get("updates", {}).get("imported_words", 0)
-    return int(stored) if base.counts.any() else len(base)
-
-
-def _record(base: Model | None, corpus: Vocabulary, rare: Vocabulary) -> dict[str, Any]:
-    firsts = (part.to_table().slice(0, _TELLING_WORDS) for part in (corpus, rare))
-    telling = Vocabulary.ranked(pa.concat_tables(firsts), _TELLING_WORDS)
-    counted = "\0".join(telling.words.to_pylist()).encode() + telling.counts.tobytes()
-    digest = hashlib.sha256(counted).hexdigest()[:16]
-    applied = base.manifest.get("updates", {}).get("applied", []) if base else []
-    if digest in applied:
-        log.warning(
-            "The model of --init-from has already learned from this data, which would now count "
-            "twice. To run a day again, start from the model of the day before."
-        )
-    return {
-        "applied": [*applied, digest][-REMEMBERED_RUNS:],
-        "imported_words": _imported_words(base) if base else 0,
-    }
+    return base.record.updates.imported_words if base.counts.any() else len(base)

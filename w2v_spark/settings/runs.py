@@ -24,6 +24,10 @@ class RunSettings(Options):
     init_from: Location | None = Field(
         default=None, description="A model to continue on the new data."
     )
+    learn_again: bool = Field(
+        default=False,
+        description="Train on all the input, even what the model of --init-from has learned.",
+    )
     previous: Location | None = Field(
         default=None,
         description="A model to compare the result with. Unset: the one of --init-from.",

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Protocol
 
 from pyspark.sql import DataFrame
 
+from w2v_spark.core.digests import Digests
 from w2v_spark.model import Model
+from w2v_spark.run.learned import Learned
 from w2v_spark.stages.baskets.prepare import prepare_baskets
 from w2v_spark.stages.read.source import filter_rows, text_column
 
@@ -22,6 +24,9 @@ class Source(Protocol):
     def settings(self) -> "Settings":
         """The run's settings, with any that this source chooses from its data."""
 
+    def new_digests(self, sentences: Digests) -> Digests:
+        """The digests of what this run adds to its model. Raises if it would learn data twice."""
+
     def finish(self, model: Model, previous: Model | None) -> Model:
         """The model with what only this source knows of it."""
 
@@ -35,6 +40,11 @@ class Source(Protocol):
 class Text:
     frame: DataFrame
     settings: "Settings"
+    _learned: Learned
+
+    def new_digests(self, sentences: Digests) -> Digests:
+        self._learned.check_counted(sentences, "sentences")
+        return sentences
 
     def finish(self, model: Model, previous: Model | None) -> Model:
         return model
@@ -50,4 +60,5 @@ def open_source(frame: DataFrame, settings: "Settings", base: Model | None) -> S
     frame = filter_rows(frame, settings)
     if settings.is_baskets:
         return prepare_baskets(frame, settings, base)
-    return Text(frame.select(text_column(frame, settings.text_column)), settings)
+    texts = frame.select(text_column(frame, settings.text_column))
+    return Text(texts, settings, Learned.to_avoid(base, settings))

@@ -76,6 +76,11 @@ class Tally:
         return Sentences(*to_bytes(self.keys)).hashes()
 
 
+def word_hashes(words: pa.Array) -> Hashes:
+    """A 64-bit hash of each word, none of them empty. Stored models rely on its values."""
+    return mix(Sentences(*to_bytes(words)).hashes()) if len(words) else np.zeros(0, np.uint64)
+
+
 def running_sums(parts: Iterable[Tally], max_keys: int | None = _MAX_KEYS) -> Iterator[Tally]:
     """The parts' sum, in instalments whenever it passes `max_keys`, so that memory is bounded."""
     waiting: list[Tally] = []

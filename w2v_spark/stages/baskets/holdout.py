@@ -17,6 +17,7 @@ from w2v_spark.core.ranking import hits, standard_error
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
+from w2v_spark.model.manifest import HitRateChange
 from w2v_spark.model.recommend import Recommender
 from w2v_spark.model.scores.baskets import Held, Hidden, Rows, basket_scores, history_scores
 from w2v_spark.model.trends import recent_sales
@@ -67,7 +68,7 @@ def score_holdout(
 
 def hit_rate_change(
     model: Model, previous: Model, split: Split, settings: "Settings"
-) -> dict[str, float]:
+) -> HitRateChange:
     """Both models' hit rates on the same questions. An item that a model lacks is its miss."""
     check_size(len(previous), previous.dim)
     held, ordered, spark = _sample(split), is_ordered(settings), split.held.sparkSession
@@ -82,7 +83,7 @@ def hit_rate_change(
     now, before = (float(rate.mean()) for rate in rates)
     error = standard_error(rates[0] - rates[1])
     log.info("Hit rate %.3f, and %.3f for the previous model (error %.3f)", now, before, error)
-    return {"now": now, "previous": before, "standard_error": error}
+    return HitRateChange(now, before, error)
 
 
 def _score_baskets(model: Model, past: Split | None, future: Split, settings: "Settings") -> Rows:

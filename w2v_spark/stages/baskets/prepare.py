@@ -6,12 +6,15 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
+from w2v_spark.core.digests import Digests
 from w2v_spark.model import Model
 from w2v_spark.model.recommend import Scoring
 from w2v_spark.model.scores.baskets import score_lines
+from w2v_spark.run.learned import Learned
 from w2v_spark.run.trials import EPOCHS, LEAST_TO_FIT, SAMPLE_LINES, Sampled, Trial, Weights
 from w2v_spark.stages.baskets.holdout import check_size, fits, hit_rate_change, score_holdout
 from w2v_spark.stages.baskets.items import find_descriptions, item_table
@@ -37,6 +40,7 @@ class Baskets:
     _descriptions: DataFrame | None
     _base: Model | None
     _weights: Weights
+    _digests: Digests
     # The trial, if its weights are only a first guess.
     _refitting: Trial | None = None
 
@@ -44,6 +48,9 @@ class Baskets:
     def frame(self) -> DataFrame:
         """The baskets to train on, as one column of arrays."""
         return self._split.training.select("items")
+
+    def new_digests(self, sentences: Digests) -> Digests:
+        return self._digests
 
     def finish(self, model: Model, previous: Model | None) -> Model:
         """The model with its items' descriptions, its weights, and its scores on the holdout."""
@@ -54,13 +61,13 @@ class Baskets:
         model = with_recent_sales(model, self._split.training, settings.is_timed, self._base)
         if self._refitting and fits(len(model), model.dim):
             weights = self._refitting.refit(model, weights)
-        found: dict[str, Any] = {"corpus": model.manifest["corpus"] | self._split.figures}
+        found: dict[str, Any] = {"corpus": model.record.corpus | self._split.figures}
         for name, scoring in (("scoring", weights.baskets), ("history_scoring", weights.histories)):
             if scoring and settings.objective != "hierarchical":
                 found[name] = dataclasses.asdict(scoring)
                 shown = ", ".join(f"{weight} {value:g}" for weight, value in found[name].items())
                 log.info("%s: %s", name.replace("_", " ").capitalize(), shown)
-        model = model.with_changes(manifest=model.manifest | found)
+        model = model.with_record(**found)
         if not settings.holds_out:
             return model
         found = score_holdout(model, self._split, self._split, settings)
@@ -70,7 +77,7 @@ class Baskets:
             found["hit_rate_change"] = hit_rate_change(
                 model, previous.as_trained(), self._split, settings
             )
-        return model.with_changes(manifest=model.manifest | found)
+        return model.with_record(**found)
 
     def release(self) -> None:
         self._split.release()
@@ -87,10 +94,17 @@ def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None =
     descriptions = find_descriptions(frame, settings)
     split = Split.of(frame, settings)
     try:
+        digests, learned = split.digests(settings), Learned.to_avoid(base, settings)
+        if digests.kind == "counted":
+            learned.check_counted(digests, "baskets")
+        elif len(known := learned.known_baskets(digests)):
+            digests = digests.take(~np.isin(digests.values, known))
+            whole, split = split, split.without(known, settings)
+            whole.release()
         if settings.holds_out:
             _check_catalogue(split, settings, base)
         unfit = Weights(Scoring(popularity=settings.popularity))
-        baskets = Baskets(settings, split, descriptions, base, unfit)
+        baskets = Baskets(settings, split, descriptions, base, unfit, digests)
         return _inheriting(baskets, base) if base else _fitted(baskets)
     except BaseException:
         split.release()
@@ -99,12 +113,12 @@ def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None =
 
 def _inheriting(baskets: Baskets, base: Model) -> Baskets:
     """One day is too little to fit on, so an update keeps its base's choices."""
-    settings, manifest = baskets.settings, base.manifest
+    settings, record = baskets.settings, base.record
     given = settings.model_dump(include={"popularity"}, exclude_unset=True)
-    scoring = dataclasses.replace(Scoring.of(manifest), **given)
-    histories = Scoring(**stored | given) if (stored := manifest.get("history_scoring")) else None
-    if "scoring" in manifest:
-        settings = _with_epochs(settings, manifest["settings"]["epochs"])
+    scoring = dataclasses.replace(Scoring.of(base.manifest), **given)
+    histories = Scoring(**stored | given) if (stored := record.history_scoring) else None
+    if record.scoring:
+        settings = _with_epochs(settings, record.settings["epochs"])
     return dataclasses.replace(baskets, settings=settings, _weights=Weights(scoring, histories))
 
 

@@ -25,7 +25,8 @@ def with_recent_sales(
     # One day's sales beside a whole history's counts would look like a trend.
     if before is None and (base or not is_timed):
         return model
-    then = base.manifest["recent_until"] if base else -math.inf
+    until = base.record.recent_until if base else None
+    then = -math.inf if until is None else until
     if not is_timed:
         training = training.withColumn("time", sql.lit(then + DAY_SECONDS))
     # A mistyped year must not make all other sales old, nor a backfilled day turn the clock back.
@@ -47,5 +48,5 @@ def with_recent_sales(
     if base and before is not None:
         kept = 0.5 ** ((now - then) / HALF_LIFE_SECONDS)
         sales[places_in(base.word_array, words)] += kept * before
-    manifest = model.manifest | {"recent_until": now}
-    return model.with_changes(tables=model.tables | as_tables(sales[:-1]), manifest=manifest)
+    tables = model.tables | as_tables(sales[:-1])
+    return model.with_changes(tables=tables).with_record(recent_until=now)

@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as sql
 
+from w2v_spark.core.arrays import Ints
+from w2v_spark.core.digests import Digests
 from w2v_spark.errors import NothingToLearnError, UserError
+from w2v_spark.run.learned import AlreadyLearned
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.errors import SPARK_ERRORS
 from w2v_spark.stages.baskets.account import account_for_largest, largest_baskets
+from w2v_spark.stages.baskets.digests import collect_digests, without_known
 from w2v_spark.stages.baskets.grouping import group
 
 if TYPE_CHECKING:
@@ -53,16 +57,38 @@ class Split:
         )
         # Spark does not merge the small partitions of a plan that it caches, and each costs a task.
         parts = grouped.figures["order_lines"] // _PARTITION_LINES
-        cached = marked.repartition(max(task_slots(frame.sparkSession), parts))
+        return cls._cache(
+            marked.repartition(max(task_slots(frame.sparkSession), parts)),
+            grouped.figures,
+            settings,
+        )
+
+    @classmethod
+    def _cache(cls, baskets: DataFrame, figures: dict[str, int], settings: "Settings") -> "Split":
         with suppress(*SPARK_ERRORS):
-            cached.persist()
-        split = cls(cached, dict(grouped.figures))
+            baskets.persist()
+        split = cls(baskets, dict(figures))
         try:
             split._count(settings)
         except BaseException:
             split.release()
             raise
         return split
+
+    def digests(self, settings: "Settings") -> Digests:
+        return collect_digests(self._cached, self.figures["baskets"], settings)
+
+    def without(self, known: Ints, settings: "Settings") -> "Split":
+        """The baskets whose digests are not among these, in a cache of their own."""
+        new = without_known(self._cached, known, settings)
+        found = new.agg(sql.count("*"), sql.sum("lines"), sql.count_if(new["earlier_size"] > 1))
+        baskets, lines, training = found.collect()[0]
+        if not training:
+            raise AlreadyLearned
+        left_out = self.figures["baskets"] - baskets
+        log.info("The model has already learned %s baskets, which are left out", f"{left_out:,}")
+        figures = self.figures | {"order_lines": lines, "learned_before": left_out}
+        return self._cache(new, figures, settings)
 
     @property
     def earlier(self) -> DataFrame:

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow.compute as pc
 
 from w2v_spark.core.text.buffers import to_numpy
 from w2v_spark.core.text.tokenizers import MAX_TOKEN_BYTES, Tokenizer
 from w2v_spark.core.vocabulary import Vocabulary
 from w2v_spark.errors import NothingToLearnError, UserError
+from w2v_spark.run.waiting import chosen
 from w2v_spark.stages.corpus.count import WordCounts
 from w2v_spark.stages.read.placeholders import PLACEHOLDERS, leaving_out
 
@@ -51,13 +53,17 @@ def settle_account(
             f"{figures['distinct_words']:,} words: "
             f"{figures['kept_tokens'] / figures['tokens']:.1%} of the tokens."
         )
-    if len(census.vocabulary):
+    # An update also counts rare words that wait, and those must stay out of the log.
+    shown = census.vocabulary
+    if not settings.is_baskets:
+        shown = chosen(shown, np.flatnonzero(shown.counts >= settings.min_count))
+    if len(shown):
         kind = "items" if settings.is_baskets else "tokens"
-        log.info("The commonest %s: %s", kind, _commonest(census.vocabulary))
+        log.info("The commonest %s: %s", kind, _commonest(shown))
     for doubt in (
         *_doubts(figures, census.account["unsegmented_tokens"], tokenizer),
         *_markup(census.account, tokenizer, settings),
-        *_pieces_of_lists(census.vocabulary, tokenizer, settings),
+        *_pieces_of_lists(shown, tokenizer, settings),
         *(_doubtful_ids(census.vocabulary, settings) if settings.is_baskets else ()),
     ):
         log.warning("%s", doubt)

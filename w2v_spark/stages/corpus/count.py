@@ -7,12 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from w2v_spark.core.digests import MOST_COUNTED, NO_SENTENCES, Digests
 from w2v_spark.core.text.buffers import places_in, strings
+from w2v_spark.core.text.sketch import NO_SKETCH, Sketch
 from w2v_spark.core.text.tallies import Tally, running_sums
 from w2v_spark.core.vocabulary import Vocabulary
+from w2v_spark.run.start import CarriedOver
 from w2v_spark.spark.share import share
 from w2v_spark.stages.corpus.tokenize import CountedTokens
 from w2v_spark.stages.corpus.tokens import Tokens
+
+# The words that an earlier model has or that wait by name, and those that wait in a sketch.
+_Known = tuple[pa.Array, Sketch]
+# What a task that has counted sends to the task of one bucket.
+_Part = Tally | Digests | Counter[str]
 
 
 @dataclass(frozen=True)
@@ -23,69 +31,84 @@ class WordCounts:
     rare: Vocabulary
     account: Counter[str]
     highest_count: int
+    sentences: Digests
 
 
 def count_words(
     tokens: Tokens,
     min_count: int,
     limit: int | None,
-    known: pa.Array | None = None,
+    carried: CarriedOver | None = None,
     most_rare: int = 0,
+    digest_sentences: bool = False,
 ) -> WordCounts:
-    """The `limit` commonest words seen `min_count` times, and every known word that occurs."""
-    known = strings([]) if known is None else known.cast(pa.large_string())
+    """The `limit` commonest words seen `min_count` times, and every carried word that occurs."""
+    known: _Known = (carried.words, carried.sketch) if carried else (strings([]), NO_SKETCH)
     buckets = tokens.buckets
-    # Hashing spreads words so evenly that no bucket has more of the commonest than this.
-    rare_in_bucket = min(most_rare, 2 * most_rare // buckets + 1000)
+    # Hashing spreads keys so evenly that no bucket has more of the chosen ones than this.
+    rare_in_bucket, digests_in_bucket = (
+        min(most, 2 * most // buckets + 1000) for most in (most_rare, MOST_COUNTED)
+    )
     shared_known = share(tokens.spark, known)
 
-    def count_partition(
-        items: Iterable[CountedTokens],
-    ) -> Iterator[tuple[int, int, Tally | Counter[str]]]:
+    def count_partition(items: Iterable[CountedTokens]) -> Iterator[tuple[int, int, _Part]]:
         total: Counter[str] = Counter()
+        digests = NO_SENTENCES
 
         def tallies() -> Iterator[Tally]:
+            nonlocal digests
             for block, account in items:
                 total.update(account, sentences=len(block.sentences))
+                if digest_sentences:
+                    digests = Digests.summed([digests, Digests.of_sentences(block)])
                 yield Tally(block.words, block.counts()).at_least(1)
 
         for tally in running_sums(tallies()):
             yield from ((bucket, 0, part) for bucket, part in tally.scatter(buckets))
+        yield from ((bucket, 0, part) for bucket, part in digests.scatter(buckets))
         yield 0, 0, total
 
-    def select(
-        arrivals: Iterable[Tally | Counter[str]],
-    ) -> Iterator[tuple[Tally, Counter[str], int]]:
+    def select(arrivals: Iterable[_Part]) -> Iterator[tuple[Tally, Counter[str], int, Digests]]:
         total: Counter[str] = Counter()
+        digests = NO_SENTENCES
 
         def tallies() -> Iterator[Tally]:
-            yield Tally(strings([]), np.zeros(0, np.int64))
+            nonlocal digests
+            yield _no_words()
             for arrival in arrivals:
                 if isinstance(arrival, Tally):
                     yield arrival
+                elif isinstance(arrival, Digests):
+                    digests = Digests.summed([digests, arrival], digests_in_bucket)
                 else:
                     total.update(arrival)
 
         (words,) = running_sums(tallies(), max_keys=None)
         total.update(tokens=int(words.counts.sum()), distinct_words=len(words))
         chosen = _choose(words, min_count, limit, shared_known.value, rare_in_bucket)
-        yield Tally.concatenate(chosen), total, int(words.counts.max(initial=0))
+        yield Tally.concatenate(chosen), total, int(words.counts.max(initial=0)), digests
 
     counted = tokens.blocks.then(count_partition).exchange(buckets).then(select).collect()
     shared_known.release()
     # Spark runs no task at all where it knows that the input is empty.
-    nothing = Tally(strings([]), np.zeros(0, np.int64)), Counter[str](), 0
-    chosen, accounts, highest = zip(nothing, *counted, strict=True)
+    nothing = _no_words(), Counter[str](), 0, NO_SENTENCES
+    chosen, accounts, highest, digests = zip(nothing, *counted, strict=True)
     kept, rare = _choose(Tally.concatenate(chosen), min_count, limit, known, most_rare)
     vocabularies = Vocabulary.ranked(kept.to_table()), Vocabulary.ranked(rare.to_table())
-    return WordCounts(*vocabularies, sum(accounts, Counter()), max(highest))
+    account = sum(accounts, Counter[str]())
+    return WordCounts(*vocabularies, account, max(highest), Digests.summed(digests))
+
+
+def _no_words() -> Tally:
+    return Tally(strings([]), np.zeros(0, np.int64))
 
 
 def _choose(
-    words: Tally, min_count: int, limit: int | None, known: pa.Array, most_rare: int
+    words: Tally, min_count: int, limit: int | None, known: _Known, most_rare: int
 ) -> tuple[Tally, Tally]:
     """The words to keep, and the commonest of the others."""
-    is_known = places_in(words.keys, known) >= 0
+    named, sketch = known
+    is_known = (places_in(words.keys, named) >= 0) | (sketch.counts_of(words.keys) > 0)
     is_kept = ~is_known & (words.counts >= min_count)
     if limit is not None:
         is_kept = words.is_top(limit, among=is_kept)

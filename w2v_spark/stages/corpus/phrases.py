@@ -18,16 +18,18 @@ from w2v_spark.stages.corpus.tokenize import CountedTokens
 from w2v_spark.stages.corpus.tokens import Tokens
 
 if TYPE_CHECKING:
-    from w2v_spark.settings.text import TextSettings
+    from w2v_spark.settings import Settings
 
 _THRESHOLDS = {"npmi": 0.5, "discounted": 100.0}
 
 
 def learn_pass(
-    corpus: Tokens, number: int, connectors: pa.Array, settings: "TextSettings"
+    corpus: Tokens, number: int, connectors: pa.Array, settings: "Settings"
 ) -> Phrases:
     """One pass, in two jobs: count the words, then the pairs of those frequent enough."""
-    min_count, by_npmi = settings.phrase_min_count, settings.phrase_score == "npmi"
+    discount, by_npmi = settings.phrase_min_count, settings.phrase_score == "npmi"
+    # A pair under --min-count would get no vector, and would put rare words into the model.
+    min_count = max(settings.phrase_min_count, settings.min_count)
     given = settings.phrase_threshold
     threshold = _THRESHOLDS[settings.phrase_score] if given is None else given
     counted = count_words(corpus, min_count, pairs.MAX_WORDS)
@@ -50,7 +52,7 @@ def learn_pass(
             keys, word_counts = to_numpy(frequent.keys), shared.value[1]
             first, _, _, last = pairs.unpack(keys)
             figures = (frequent.counts, word_counts[first], word_counts[last], tokens)
-            scores = pairs.npmi(*figures) if by_npmi else pairs.discounted(*figures, min_count)
+            scores = pairs.npmi(*figures) if by_npmi else pairs.discounted(*figures, discount)
             chosen = scores > threshold
             yield keys[chosen], frequent.counts[chosen], scores[chosen]
 

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from w2v_spark.core.digests import Digests
 from w2v_spark.core.text.buffers import strings
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.core.vocabulary import MOST_WAITING, Vocabulary
-from w2v_spark.run.start import Previous
+from w2v_spark.run.start import CarriedOver
 from w2v_spark.run.tokenizer import choose_tokenizer
 from w2v_spark.spark.errors import plain_user_errors, refusing_full_heap
 from w2v_spark.spark.parcels import Parcels
@@ -40,6 +41,8 @@ class Corpus:
     phrases: Phrases | None
     figures: dict[str, Any]
     tokens: Tokens
+    # Empty for baskets, whose digests also cover their ids and times.
+    sentences: Digests
 
     def release(self) -> None:
         self.tokens.release()
@@ -48,15 +51,15 @@ class Corpus:
 def prepare_corpus(
     texts: DataFrame,
     settings: "Settings",
-    previous: Previous | None = None,
+    carried: CarriedOver | None = None,
     folder: WorkFolder | None = None,
 ) -> Corpus:
     """Tokenize one column, join phrases and count. An update keeps its model's spelling."""
     tokenizer = choose_tokenizer(
-        settings, holds_arrays(texts), previous.tokenizer if previous else None
+        settings, holds_arrays(texts), carried.tokenizer if carried else None
     )
-    phrases = previous.phrases if previous else None
-    if previous and settings.phrase_passes and not phrases:
+    phrases = carried.phrases if carried else None
+    if carried and settings.phrase_passes and not phrases:
         log.warning(
             "The model of --init-from has no phrases, and an update learns none, so "
             "--phrase-passes is ignored. To have phrases, train afresh."
@@ -77,16 +80,24 @@ def prepare_corpus(
         tokens = keep(join_phrases(blocks, phrases) if phrases else blocks)
         connectors = strings(sorted(set(map(tokenizer.normalize, settings.phrase_connectors))))
         tables = []
-        for number in range(1, 1 if previous else settings.phrase_passes + 1):
+        for number in range(1, 1 if carried else settings.phrase_passes + 1):
             found = learn_pass(tokens, number, connectors, settings)
             log.info("Phrase pass %d found %s phrases.", number, f"{len(found.table):,}")
             tables.append(found.table)
             earlier, tokens = tokens, keep(join_phrases(tokens.blocks, found))
             earlier.release()
         phrases = Phrases(pa.concat_tables(tables)) if tables else phrases
-        known = previous.words if previous else None
-        counts = count_words(tokens, settings.min_count, settings.max_vocab, known, MOST_WAITING)
+        counts = count_words(
+            tokens,
+            settings.min_count,
+            settings.max_vocab,
+            carried,
+            MOST_WAITING,
+            digest_sentences=not settings.is_baskets,
+        )
         figures = settle_account(counts, tokenizer, settings)
         on_failure.pop_all()
     figures["phrases"] = len(phrases.table) if phrases else 0
-    return Corpus(counts.vocabulary, counts.rare, tokenizer, phrases, figures, tokens)
+    return Corpus(
+        counts.vocabulary, counts.rare, tokenizer, phrases, figures, tokens, counts.sentences
+    )
