@@ -20,7 +20,9 @@ from w2v_spark.run.start import Start, carried_over
 from w2v_spark.settings import Settings
 from w2v_spark.spark.cluster import is_local
 from w2v_spark.spark.session import session_of
+from w2v_spark.stages.apply.vectors import VectorTable
 from w2v_spark.stages.corpus.prepare import prepare_corpus
+from w2v_spark.stages.read.snapshot import one_snapshot
 from w2v_spark.stages.source import open_source
 from w2v_spark.stages.train.assemble import assemble_model
 from w2v_spark.stages.train.attempt import Attempt
@@ -57,15 +59,20 @@ def run(
     malformed_rows: int = 0,
 ) -> Outcome:
     """`watch` sees the state before the first round and after each. A refusal is raised."""
+    spark = session_of(frame)
+    table = VectorTable.checked(frame, settings)
     with ExitStack() as cleanup:
-        attempt = Attempt.begin(session_of(frame), settings, dry_run, cleanup)
+        attempt = Attempt.begin(spark, settings, dry_run, cleanup)
         try:
-            return _train(attempt, frame, watch, dry_run, malformed_rows, cleanup)
+            outcome = _train(attempt, frame, watch, dry_run, malformed_rows, cleanup)
         except AlreadyLearned:
             log.info("%s", _LEARNED)
             if dry_run:
                 return Outcome("planned", _LEARNED)
-            return Outcome("unchanged", _LEARNED, _passed_on(attempt))
+            outcome = Outcome("unchanged", _LEARNED, _passed_on(attempt))
+    if table and outcome.model is not None:
+        table.write(outcome.model)
+    return outcome
 
 
 def _train(
@@ -78,7 +85,8 @@ def _train(
 ) -> Outcome:
     base, places, review = attempt.base, attempt.places, attempt.review
 
-    source = open_source(frame, attempt.settings, base)
+    snapshot = cleanup.enter_context(one_snapshot(frame, attempt.settings))
+    source = open_source(snapshot.frame, attempt.settings, base)
     cleanup.callback(source.release)
     settings = source.settings
     corpus = prepare_corpus(source.frame, settings, carried_over(base), places.passing)
@@ -113,6 +121,7 @@ def _train(
 
     model = assemble_model(state, trained, start, corpus, settings, identity)
     model = start.finish(source.finish(model, review.previous), learned)
+    snapshot.verify()
     model = review.approve(refine(model, settings))
     return Outcome("published", model=publish_model(attempt, model, work))
 

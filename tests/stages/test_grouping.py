@@ -66,7 +66,8 @@ def test_a_placeholder_id_is_named_with_a_remedy(spark, caplog):
     frame = lines(spark, ("1", "a"), ("1", "b"), ("2", "x"), ("NA", "c"), ("NA", "d"))
     group(frame, Settings(**LINES, where="i <> 'x'"))
     assert "2 of 5 order lines have a basket id such as 'NA'" in caplog.text
-    assert baskets(frame, **LINES, where=advised_where(caplog.messages[0])) == [["a", "b"]]
+    where = advised_where(caplog.messages[0]).replace("YOUR CONDITION", "i <> 'x'")
+    assert baskets(frame, **LINES, where=where) == [["a", "b"]]
 
 
 @pytest.mark.parametrize(("size", "is_warned"), [(40, False), (400, True)])

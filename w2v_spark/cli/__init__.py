@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError
 
 from w2v_spark import __version__
 from w2v_spark.cli.console import ending_quietly_on_interrupt, show_logs
+from w2v_spark.cli.options import with_options_gathered
 from w2v_spark.errors import GateError, NothingToLearnError, UserError
 from w2v_spark.run.outcome import Outcome
 
@@ -24,6 +25,7 @@ COMMANDS = {
     "recommend": ("recommend", "Complete a basket, or every basket of a table."),
     "neighbors": ("bulk", "Write the nearest words of every word, on Spark."),
     "embed": ("bulk", "Write a vector for each row of text or basket, on Spark."),
+    "vectors": ("bulk", "Write a model's vectors as a table, on Spark."),
     "export": ("convert", "Write a model in another tool's format."),
     "import": ("convert", "Make a model from another tool's vectors."),
     "report": ("report", "Write an HTML report of a model."),
@@ -70,7 +72,10 @@ def _run(arguments: Sequence[str]) -> Outcome:
     try:
         with ending_quietly_on_interrupt():
             said = app(
-                arguments, exit_on_error=False, print_error=False, result_action="return_value"
+                with_options_gathered(arguments),
+                exit_on_error=False,
+                print_error=False,
+                result_action="return_value",
             )
     except GateError as error:
         return Outcome("missed_gate", str(error))

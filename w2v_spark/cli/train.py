@@ -48,7 +48,9 @@ def train_from_source(settings: Settings, dry_run: bool = False) -> Outcome:
         check_word_lists(settings)
     with (
         watching() as watch,
-        spark_session(settings.master, cores_in_task=settings.threads) as spark,
+        spark_session(
+            settings.master, cores_in_task=settings.threads, catalog=settings.names_table
+        ) as spark,
     ):
         source = read_input(spark, settings)
         return pipeline.run(source.frame, settings, watch, dry_run, source.malformed_rows)

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from w2v_spark.settings.base import Options
+from w2v_spark.settings.reading import OutputTableSettings
 
 Location = Annotated[str, Field(min_length=1)]
 
 
-class RunSettings(Options):
+class RunSettings(OutputTableSettings):
     output: Location | None = Field(default=None, description="The folder to publish the model in.")
     overwrite: bool = Field(default=False, description="Replace the model in the output folder.")
     resume: bool = Field(

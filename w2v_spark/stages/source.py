@@ -9,7 +9,7 @@ from w2v_spark.core.digests import Digests
 from w2v_spark.model import Model
 from w2v_spark.run.learned import Learned
 from w2v_spark.stages.baskets.prepare import prepare_baskets
-from w2v_spark.stages.read.source import filter_rows, text_column
+from w2v_spark.stages.read.columns import text_column
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -57,7 +57,7 @@ class Text:
 
 
 def open_source(frame: DataFrame, settings: "Settings", base: Model | None) -> Source:
-    frame = filter_rows(frame, settings)
+    """`frame` has only the rows that meet `--where`."""
     if settings.is_baskets:
         return prepare_baskets(frame, settings, base)
     texts = frame.select(text_column(frame, settings.text_column))

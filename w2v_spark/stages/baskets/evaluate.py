@@ -16,7 +16,7 @@ from w2v_spark.spark.probe import ship_package
 from w2v_spark.spark.session import session_of
 from w2v_spark.stages.baskets.holdout import check_size, score_holdout
 from w2v_spark.stages.baskets.split import Split
-from w2v_spark.stages.read.source import filter_rows
+from w2v_spark.stages.read.snapshot import one_snapshot
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -40,17 +40,21 @@ def evaluate(
         ship_package(spark)
         model = model if isinstance(model, Model) else load(model)
         check_request(model, settings, training is not None)
-        future = Split.of(filter_rows(dataframe, settings), settings, not settings.holds_out)
+        snapshots = [cleanup.enter_context(one_snapshot(dataframe, settings))]
+        future = Split.of(snapshots[0].frame, settings, not settings.holds_out)
         cleanup.callback(future.release)
         past = future if settings.holds_out else None
         if training is not None:
-            past = Split.of(filter_rows(training, settings), settings)
+            snapshots.append(cleanup.enter_context(one_snapshot(training, settings)))
+            past = Split.of(snapshots[1].frame, settings)
             cleanup.callback(past.release)
         if past is None:
             log.info("With no --training, the baselines count one half of the input for the other.")
         if settings.customer_column and (past is None or settings.holdout):
             log.info("Histories are scored only with --training or --holdout-after.")
         scores = score_holdout(model, past, future, settings)
+        for snapshot in snapshots:
+            snapshot.verify()
     if not scores:
         raise UserError(
             f"No basket has two items of the model, whose ids look like {model.words[0]!r}. "

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from w2v_spark.settings import Settings
     from w2v_spark.settings.baskets import BasketSourceSettings
 
-__all__ = ["Grouped", "cutoff_of", "group", "id_column", "with_baskets"]
-
 log = logging.getLogger(__name__)
 
 _Settings: TypeAlias = "Settings | BasketSourceSettings"

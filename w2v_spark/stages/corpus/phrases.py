@@ -23,9 +23,7 @@ if TYPE_CHECKING:
 _THRESHOLDS = {"npmi": 0.5, "discounted": 100.0}
 
 
-def learn_pass(
-    corpus: Tokens, number: int, connectors: pa.Array, settings: "Settings"
-) -> Phrases:
+def learn_pass(corpus: Tokens, number: int, connectors: pa.Array, settings: "Settings") -> Phrases:
     """One pass, in two jobs: count the words, then the pairs of those frequent enough."""
     discount, by_npmi = settings.phrase_min_count, settings.phrase_score == "npmi"
     # A pair under --min-count would get no vector, and would put rare words into the model.

@@ -22,7 +22,7 @@ from w2v_spark.stages.corpus.count import count_words
 from w2v_spark.stages.corpus.phrases import join_phrases, learn_pass
 from w2v_spark.stages.corpus.tokenize import CountedTokens, holds_arrays, row_too_long, tokenize
 from w2v_spark.stages.corpus.tokens import Tokens
-from w2v_spark.stages.read.source import plain_read_errors
+from w2v_spark.stages.read.failures import plain_read_errors
 from w2v_spark.storage.work import WorkFolder
 
 if TYPE_CHECKING:
