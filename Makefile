@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Every Spark server of a test or a benchmark stays on loopback.
-test test-spark-3.5 test-lowest test-integration bench: export SPARK_LOCAL_IP = 127.0.0.1
+test test-spark-3.5 test-lowest test-integration test-tables bench: export SPARK_LOCAL_IP = 127.0.0.1
 
 # Without its bytecode, Airflow would be compiled again by each command.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-spark-3.5 test-lowest test-integration bench bundle
+.PHONY: demo test lint test-spark-3.5 test-lowest test-integration test-hadoop test-tables bench bundle
 
 demo: .venv/has-package
 	@$(BIN)/w2v-spark demo
@@ -29,7 +29,16 @@ test-lowest: .venv-lowest/ready
 	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/pytest $(ARGS)
 
 test-integration: .venv/has-test .venv-airflow/ready .venv-connect/ready .venv-s3/ready
-	$(BIN)/pytest tests/integration $(ARGS)
+	$(BIN)/pytest tests/integration --ignore=tests/integration/hadoop \
+		--ignore=tests/integration/test_tables.py $(ARGS)
+
+test-hadoop: .venv/has-test .venv-airflow/ready .venv-s3/ready .jars/hadoop/ready
+	$(BIN)/pytest tests/integration/hadoop $(ARGS)
+
+# The connectors of table formats come out later than Spark, so these tests run on older releases.
+test-tables: .venv-spark-3.5/ready .jars/tables-3.5/ready .venv-spark-4.1/ready .jars/tables-4.1/ready
+	.venv-spark-3.5/bin/pytest tests/integration/test_tables.py $(ARGS)
+	.venv-spark-4.1/bin/pytest tests/integration/test_tables.py $(ARGS)
 
 bench: .venv/has-bench
 	$(if $(CORPUS),,$(error Name a corpus: make bench CORPUS=FOLDER))
@@ -50,9 +59,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
 
-.venv-spark-3.5/ready: pyproject.toml | .venv/has-test
+.venv-spark-%/ready: pyproject.toml | .venv/has-test
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D) --editable '.[test]' 'pyspark==3.5.*'
+	$(BIN)/uv pip install --quiet --python $(@D) --editable '.[test]' 'pyspark==$*.*'
 	@touch $@
 
 # The package's own dependencies at their floors, and the tests' tools at whatever fits them.
@@ -82,4 +91,27 @@ $(BIN)/python:
 .venv-airflow/ready: | .venv/has-test
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D) 'apache-airflow>=3.1,<4' apache-airflow-providers-apache-spark
+	@touch $@
+
+# Jars come from wherever Maven's own settings say. S3A must be of PySpark's release of Hadoop.
+MAVEN := mvn --quiet --batch-mode
+HADOOP_CLIENT = $(firstword $(shell ls .venv/lib/*/site-packages/pyspark/jars/hadoop-client-api-*.jar))
+
+.jars/hadoop/ready: tests/integration/hadoop/pom.xml .venv/has-test
+	rm -rf $(@D)
+	$(MAVEN) --file $< -Djars="$(CURDIR)/$(@D)" validate \
+		-Dhadoop.version=$(patsubst hadoop-client-api-%.jar,%,$(notdir $(HADOOP_CLIENT)))
+	@touch $@
+
+CONNECTORS_3.5 := org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.10.1 \
+	io.delta:delta-spark_2.12:3.3.2 io.delta:delta-storage:3.3.2 \
+	org.apache.hudi:hudi-spark3.5-bundle_2.12:1.0.2
+CONNECTORS_4.1 := org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0 \
+	io.delta:delta-spark_4.1_2.13:4.1.0 io.delta:delta-storage:4.1.0
+
+.jars/tables-%/ready: Makefile
+	rm -rf $(@D)
+	for jar in $(CONNECTORS_$*); do \
+		$(MAVEN) org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy -Dartifact=$$jar -DoutputDirectory=$(@D) || exit; \
+	done
 	@touch $@
