@@ -194,3 +194,23 @@ def test_a_long_history_stays_bounded_and_still_knows_every_day(monkeypatch):
     np.testing.assert_array_equal(history.known_baskets(most_of[-1]), days[-1].values)
     with pytest.raises(UserError, match="only a sample"):
         history.known_baskets(most_of[0])
+
+
+@pytest.mark.parametrize(("changed", "known"), [(5, 100), (30, None), (80, 0)])
+def test_ids_with_other_items_are_amended_or_growing_or_used_again(changed, known):
+    ids = np.arange(1, 101)
+    history = Learned((Digests("named", ids, ids, total=1),))
+    today = Digests("named", ids, ids + 1000 * (ids <= changed))
+    if known is None:
+        with pytest.raises(UserError, match="other items now"):
+            history.known_baskets(today)
+    else:
+        assert len(history.known_baskets(today)) == known
+
+
+def test_known_baskets_are_left_out_over_spark_connect(connect, tmp_path):
+    lines = {"basket_column": "order", "item_column": "sku", **QUICK}
+    for days, place in (orders(1), "output"), (orders(1) + orders(2), "init_from"):
+        frame = connect.createDataFrame(days, "order string, sku string, day string")
+        model = w2v_spark.train(frame, Settings(**lines, **{place: tmp_path / "model"}))
+    assert counts_of(model)["bag"] == 120

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 # Inputs that share only some of their sentences overlap if they share this much more than chance.
 _OVERLAPPING_SHARE = 0.35
+# Where ids start again each day, fewer of the equal ids than this have equal items.
+_BEYOND_CHANCE = 0.5
+# An amended basket trains as a new one, if at least this share of the known ids are unchanged.
+_FEW_AMENDED = 0.9
 # Fewer sentences than this may well all come again by chance.
 _LEAST_SENTENCES = 8
 # An entry of the manifest's `updates.applied` is a digest of so many of the commonest words.
@@ -82,11 +86,16 @@ class Learned:
     def known_baskets(self, today: Digests) -> Ints:
         """The values to leave out of today's named baskets. Raises if they cannot all be told."""
         self._stop_if_same(today)
-        met = [run for run in self.runs if run.kind == "named" and _share_baskets(run, today)]
+        shares = {run: _unchanged_share(run, today) for run in self.runs if run.kind == "named"}
+        met = [run for run, share in shares.items() if share >= _BEYOND_CHANCE]
         if any(run.is_sample for run in met):
             self._stop_if_sum(today, met)
             raise _overlap("baskets", "The model keeps only a sample of so many")
-        return np.concatenate([np.zeros(0, np.int64), *(run.values for run in met)])
+        known = np.concatenate([np.zeros(0, np.int64), *(run.values for run in met)])
+        is_met = np.isin(today.keys, np.concatenate([today.keys[:0], *(run.keys for run in met)]))
+        if met and np.isin(today.values[is_met], known).mean() < _FEW_AMENDED:
+            raise _overlap("baskets", "Many of their ids have other items now")
+        return known
 
     def check_counted(self, today: Digests, units: str) -> None:
         """Raises unless the sentences, or the baskets without ids, are new data."""
@@ -129,11 +138,10 @@ def _overlap(units: str, why: str) -> UserError:
     )
 
 
-def _share_baskets(run: Digests, today: Digests) -> bool:
-    """Where ids start again each day, most equal ids have other items, and the rest is chance."""
+def _unchanged_share(run: Digests, today: Digests) -> float:
+    """Of the baskets whose id and time both have, the share that also have the same items."""
     now = today.values_of(run.keys)
-    same_ids, same_baskets = np.count_nonzero(now), np.count_nonzero(now == run.values)
-    return bool(same_baskets and 2 * same_baskets >= same_ids)
+    return float((now == run.values).sum() / max((now != 0).sum(), 1))
 
 
 def _share_sentences(run: Digests, today: Digests) -> bool:

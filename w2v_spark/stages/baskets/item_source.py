@@ -88,8 +88,6 @@ def check_descriptions(descriptions: DataFrame, settings: "Settings") -> list[st
 
 
 def _ways_to_read(settings: "Settings") -> list["SourceSettings"]:
-    base = settings.item_source
-    assert base is not None
     own = _own_options(settings)
     own.pop(_ID_OPTION, None)
     inherited = {name.lower(): value for name, value in settings.reader_options.items()} | {
@@ -100,12 +98,11 @@ def _ways_to_read(settings: "Settings") -> list["SourceSettings"]:
         named = {name: options[name] for name in _SETTINGS_AS_OPTIONS if name in options}
         given: dict[str, Any] = {
             **named,
-            "input": base.input,
             "reader_options": {name: options[name] for name in options if name not in named},
             "max_malformed_share": settings.max_malformed_share,
         }
         try:
-            return type(base)(**given)
+            return settings.reading_item_table(**given)
         except UserError as error:
             raise UserError(_about_item_table(str(error))) from None
 
