@@ -172,7 +172,9 @@ def _checked_account(figures: dict[str, int], settings: "Settings") -> str:
         )
     if settings.holds_out and not (figures["training_baskets"] and figures["held_out_baskets"]):
         flag = "--holdout" if settings.holdout else "--holdout-after"
-        raise UserError(f"{account}. Choose a {flag} that leaves baskets on both sides.")
+        # A day of a few baskets may fall all on one side, by no fault of the settings.
+        kind = NothingToLearnError if settings.holdout else UserError
+        raise kind(f"{account}. Choose a {flag} that leaves baskets on both sides.")
     if 2 * figures["tied_baskets"] > useful:
         log.warning(
             "In most baskets, all lines have the same --order-column, so their order is arbitrary. "
