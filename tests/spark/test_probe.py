@@ -53,7 +53,8 @@ def test_healthy_workers_pass_in_one_job(spark):
     context.setLocalProperty("spark.jobGroup.id", "probe")
     workers = probe_workers(spark, ["json"])
     context.setLocalProperty("spark.jobGroup.id", None)
-    assert (workers.slots, workers.have_numba, workers.memory) == (2, True, machine.memory())
+    assert (workers.slots, workers.have_numba) == (2, True)
+    assert workers.memory.machine == machine.memory()
     assert len(context.statusTracker().getJobIdsForGroup("probe")) == 1
 
 

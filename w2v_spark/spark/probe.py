@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -20,8 +21,9 @@ from pyspark.sql import SparkSession, functions
 from w2v_spark import machine
 from w2v_spark.errors import UserError
 from w2v_spark.spark import scout
-from w2v_spark.spark.cluster import is_connect, requested_slots, task_slots
+from w2v_spark.spark.cluster import is_connect, is_local, requested_slots, task_slots
 from w2v_spark.spark.errors import SPARK_ERRORS
+from w2v_spark.spark.memory import Memory, check_workers_can_start
 from w2v_spark.spark.scout import PACKAGE, Findings, version_of
 
 log = logging.getLogger(__name__)
@@ -39,16 +41,17 @@ _REMEDY = (
 
 @dataclass(frozen=True)
 class Workers:
-    """`slots` tasks can run at once. `memory`, in bytes, and `cores` are the smallest machine's."""
+    """`slots` tasks can run at once. `cores` are the smallest machine's."""
 
     slots: int
     have_numba: bool
-    memory: int
+    memory: Memory
     cores: int
 
 
 def probe_workers(spark: SparkSession, needs: Sequence[str] = (), trains: bool = True) -> Workers:
     """Refuse executors that cannot run this package, or cannot import the modules in `needs`."""
+    check_workers_can_start(spark)
     ship_package(spark)
     required, slots = ["numpy", "pyarrow", PACKAGE, *needs], task_slots(spark)
     look = partial(scout.look_around, [*required, "numba"] if trains else required)
@@ -75,7 +78,12 @@ def probe_workers(spark: SparkSession, needs: Sequence[str] = (), trains: bool =
             *(slots, requested),
         )
     numbas = [_release(report["versions"].get("numba", "")) for report in reports]
-    memory, cores = (min(report[name] for report in reports) for name in ("memory", "cores"))
+    smallest, cores, address_limit = (
+        min(report[name] for report in reports) for name in ("memory", "cores", "address_limit")
+    )
+    # One worker may have answered several times, while another executor was starting.
+    most = min(cores, max(Counter(report["host"] for report in reports).values()))
+    memory = Memory.of(spark, smallest, slots if is_local(spark) else most, address_limit)
     return Workers(slots, min(numbas) >= _OLDEST["numba"], memory, cores)
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import os
 import socket
 import sys
 from collections.abc import Iterator
@@ -33,6 +34,8 @@ def look_around(modules: list[str]) -> Findings:
         "python": sys.executable,
         "memory": memory(),
         "cores": cores(),
+        # Spark's own word for this worker's share of spark.executor.pyspark.memory.
+        "address_limit": max(0, int(os.environ.get("PYSPARK_EXECUTOR_MEMORY_MB", 0))) << 20,
         "versions": versions,
         "failures": failures,
         "code": _code(resources.files(PACKAGE)) if PACKAGE in versions else None,

@@ -1,5 +1,6 @@
-"""The memory of a run's Python processes, estimated before it starts."""
+"""The memory of a run's processes, estimated before it starts."""
 
+import sys
 from dataclasses import dataclass
 
 from w2v_spark.core.plan.costs import Site, Workload
@@ -12,14 +13,33 @@ DRIVER_BASE, WORKER_BASE = 360 * MIB, 300 * MIB
 # The driver has every word's spelling, counts and tables. A task has the tables that are broadcast.
 DRIVER_BYTES_A_WORD, WORKER_BYTES_A_WORD = 120, 40
 BYTES_A_CHUNK_TOKEN = 50
+# Spark caches the encoded corpus in the heaps.
+BYTES_A_CACHED_TOKEN = 4
+# Bytes that pass through a heap take about twice their size there, with their garbage.
+HEAP_COPIES = 2
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """The bytes of the driver's Python and of a task's, which lie outside the JVM's heap."""
+    """`driver` and `worker` are the bytes of the driver's Python and of a task's.
+
+    The job's data takes `driver_heap` of the driver's JVM. Of an executor's it takes
+    `executor_heap`, and `task_heap` for each task. At most `busy` tasks hold a replica at once.
+    """
 
     driver: int
     worker: int
+    driver_heap: int = 0
+    executor_heap: int = 0
+    task_heap: int = 0
+    busy: int = sys.maxsize
+
+    def of_workers(self, tasks: int) -> int:
+        """The Python workers of so many task slots. An idle one stays, with its libraries."""
+        return tasks * WORKER_BASE + min(tasks, self.busy) * (self.worker - WORKER_BASE)
+
+    def of_executor_heap(self, tasks: int) -> int:
+        return self.executor_heap + min(tasks, self.busy) * self.task_heap
 
     @classmethod
     def of(
@@ -31,13 +51,25 @@ class Footprint:
         sent_share = 0.5 if plan.is_compact else 1
         driver = DRIVER_BASE + DRIVER_BYTES_A_WORD * words + loaded
         worker = WORKER_BASE + WORKER_BYTES_A_WORD * words + replica_bytes(rows, work.dim)
-        worker += int(rows * work.dim * 4 * sent_share)
+        sent = int(rows * work.dim * 4 * sent_share)
+        worker += sent
         worker += BYTES_A_CHUNK_TOKEN * plan.tokens // chunks_for(plan.tokens)
         if site.on_driver:
             # A copy is made to be sent; or, at the end of an update, of the rows as they began.
             driver += int(model * (1 + (1 if is_update else sent_share)))
-            worker += 0 if site.has_folder else int(model * sent_share)
-        return cls(driver, worker)
+        busy = min(plan.partitions, site.slots)
+        if site.has_folder:
+            return cls(driver, worker, busy=busy)
+        # Without a folder, rows and deltas pass through the heaps. The driver broadcasts its rows.
+        broadcast = int(model * sent_share) if site.on_driver else 0
+        return cls(
+            driver,
+            worker + broadcast,
+            driver_heap=HEAP_COPIES * (broadcast + model) if site.on_driver else 0,
+            executor_heap=HEAP_COPIES * broadcast,
+            task_heap=HEAP_COPIES * sent + BYTES_A_CACHED_TOKEN * plan.tokens // busy,
+            busy=busy,
+        )
 
 
 def replica_bytes(rows: int, dim: int) -> int:

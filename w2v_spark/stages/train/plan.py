@@ -5,7 +5,6 @@ import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from w2v_spark import machine
 from w2v_spark.core.plan.choices import Wishes, choose_learning_rate, choose_plan
 from w2v_spark.core.plan.costs import Forecast, Site, Workload
 from w2v_spark.core.plan.footprint import Footprint, readable
@@ -22,9 +21,7 @@ log = logging.getLogger(__name__)
 
 # Every prediction of the exact softmax reads and writes the whole output matrix.
 MOST_SOFTMAX_WORDS = 20_000
-# Left to itself, the driver takes the parameters only within this share of its machine's memory.
-DRIVER_SHARE = 0.5
-# The executors take them, and --threads is advised, only to save this share and so many seconds.
+# The parameters move, and --threads is advised, only to save this share and so many seconds.
 LEAST_SAVING, LEAST_SECONDS_SAVED = 0.2, 10
 
 
@@ -80,10 +77,14 @@ class Planner:
         return plan
 
     def prefers_executors(self, plan: Plan, has_folder: bool) -> bool:
-        """Whether the parameters would crowd the driver, or train much quicker without it."""
+        """Whether the parameters fit only there, crowd the driver, or train much quicker there."""
         on_driver = Site(self.workers.slots, True, has_folder)
         on_executors = Site(self.workers.slots, False, True)
-        if self._needs_of_driver(plan, on_driver) > DRIVER_SHARE * machine.memory():
+        memory, need = self.workers.memory, self._footprint(plan, on_driver)
+        fits_executors = memory.fits(self._footprint(plan, on_executors))
+        if memory.fits(need) != fits_executors:
+            return fits_executors
+        if not memory.driver_fits(need) or memory.crowds_driver(need):
             return True
         seconds = (Forecast.of(plan, self.work, site).total for site in (on_driver, on_executors))
         return _is_worth_it(*seconds)
@@ -106,19 +107,13 @@ class Planner:
             remedy += "give an output, so that the model need not come to the driver."
         else:
             remedy += "raise --rounds or --partitions, which makes each task's cell smaller."
-        for place, needed, memory in (
-            ("the driver's machine", self._needs_of_driver(plan, site), machine.memory()),
-            ("an executor's machine", self._footprint(plan, site).worker, self.workers.memory),
-        ):
-            if needed > memory:
-                raise UserError(
-                    f"{words:,} words at {dim} dimensions need {readable(needed)} on {place}, "
-                    f"which has {readable(memory)}. {remedy}"
-                )
+        if refusal := self.workers.memory.refusal(self._footprint(plan, site), remedy):
+            raise UserError(f"{words:,} words at {dim} dimensions need {refusal}")
 
     def _description(self, plan: Plan, site: Site) -> list[str]:
         form, layout = self.work.form, self.work.layout
         need, forecast = self._footprint(plan, site), Forecast.of(plan, self.work, site)
+        advice = self.workers.memory.advice(need)
         warmup = f", after a warm-up of {plan.warmup_tokens:,} tokens" if plan.warmup_tokens else ""
         rows = self.work.rows_in(plan.cell_tokens)
         out, back = (rows * layout.dim * size for size in ((2, 1) if plan.is_compact else (4, 4)))
@@ -141,6 +136,7 @@ class Planner:
             *self._advice_on_threads(plan, site, forecast),
             f"  memory      beside the JVM's heap, ask for {readable(need.driver)} on the driver "
             f"and {readable(need.worker)} a task on executors",
+            *([f"              to fit even if the heaps fill: {advice}"] if advice else []),
         ]
 
     def _advice_on_threads(self, plan: Plan, site: Site, forecast: Forecast) -> list[str]:
@@ -163,10 +159,6 @@ class Planner:
         # With no output, the executors' parameters come to the driver in the end.
         returned = 0 if site.on_driver or self.settings.output else self.work.layout.nbytes
         return Footprint.of(plan, self.work, site, self.loaded + returned, is_tempered)
-
-    def _needs_of_driver(self, plan: Plan, site: Site) -> int:
-        need = self._footprint(plan, site)
-        return need.driver + self.is_local * min(plan.partitions, site.slots) * need.worker
 
     def _kernel(self) -> str:
         if self.settings.kernel != "auto":
