@@ -16,6 +16,7 @@ _VERSIONS = (11, 12)
 _SUPERVISED = 3
 _END_OF_LINE = b"</s>"
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_MOST_COUNT = 1 << 48
 _BLOCK_WORDS = 1 << 14
 _BLOCK_BYTES = 1 << 24
 _DAMAGED = "it is cut short or damaged, in fastText's {}. Copy it again"
@@ -40,26 +41,43 @@ def read_fasttext(file: io.BufferedReader, limit: int | None) -> FastText:
         raise Malformed(f"fastText's format {version} is not known here. Import its .vec file")
     if version == 11 and kind == _SUPERVISED:
         longest = 0
-    entries, words, pruned = _unpack(file, "<2i12xq", "header")
+    entries, words, labels, pruned = _unpack(file, "<3i8xq", "header")
+    is_sound = min(words, labels, buckets) >= 0 and entries == words + labels
+    if not (is_sound and 0 < dim <= MAX_DIM and -1 <= pruned <= buckets):
+        raise Malformed(_DAMAGED.format("header"))
     kept = min(words, limit or words)
     counts = {}
     # Labels come after the words.
     for place in range(entries):
-        word, (count,) = _read_word(file), _unpack(file, "<qx", "dictionary")
+        word, (count, is_label) = _read_word(file), _unpack(file, "<qB", "dictionary")
+        if is_label != (place >= words) or not 0 <= count < _MOST_COUNT:
+            raise Malformed(_DAMAGED.format("dictionary"))
         if place < kept:
             counts[word] = count
-    if pruned >= 0 or _unpack(file, "?", "dictionary")[0]:
+    (is_quantized,) = _unpack(file, "B", "dictionary")
+    if pruned >= 0 or is_quantized == 1:
         raise Malformed("it is a quantized fastText model. Import the .bin that it was made from")
     shape = _unpack(file, "<2q", "vectors")
-    if shape != (words + buckets, dim) or not 0 < dim <= MAX_DIM or len(counts) != kept:
-        raise Malformed(_DAMAGED.format("header"))
+    if is_quantized or shape != (words + buckets, dim) or len(counts) != kept:
+        raise Malformed(_DAMAGED.format("dictionary"))
     own = _read_rows(file, kept, dim)
     _read_rows(file, words - kept, dim, keep=False)
     rows = _read_rows(file, buckets, dim)
+    _pass_output_vectors(file, dim, entries)
     if not buckets or longest < max(shortest, 1):
         return FastText(zip(counts, own, strict=True), counts, None)
     subwords = Subwords(vectors=rows, shortest=max(shortest, 1), longest=longest)
     return FastText(_with_ngrams(list(counts), own, subwords), counts, subwords)
+
+
+def _pass_output_vectors(file: io.BufferedReader, dim: int, most_rows: int) -> None:
+    """They are not used, but only a file that ends with them has lost and gained no byte."""
+    rows, columns = _unpack(file, "<x2q", "vectors")
+    if columns != dim or not 0 <= rows <= most_rows:
+        raise Malformed(_DAMAGED.format("vectors"))
+    _read_rows(file, rows, dim, keep=False)
+    if file.read(1):
+        raise Malformed(_DAMAGED.format("vectors"))
 
 
 def _with_ngrams(words: list[bytes], own: Floats, subwords: Subwords) -> Records:

@@ -6,12 +6,13 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice, takewhile
+from itertools import chain, takewhile
 from typing import Literal
 
 import numpy as np
 
 from w2v_spark.core.arrays import Floats
+from w2v_spark.model.formats.shifts import Shifts
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def read_records(
     format = format or ("word2vec-text" if _is_text(file.peek(), dim) else "word2vec-binary")
     if format == "word2vec-text":
         return format, _text_records(enumerate(lines, 2), size, dim, limit)
-    return format, islice(_binary_records(file, len(first), size, dim), limit)
+    return format, _binary_records(file, len(first), size, dim, limit)
 
 
 def _is_text(ahead: bytes, dim: int) -> bool:
@@ -139,22 +140,49 @@ def _text_records(
         log.warning("Lines without a word were left out (%d): %r", len(wordless), wordless[:5])
 
 
-def _binary_records(file: io.BufferedReader, position: int, size: int, dim: int) -> Records:
-    longest, held, start = MAX_WORD_BYTES + 4 * dim + 1, b"", 0
+def _binary_records(
+    file: io.BufferedReader, position: int, size: int, dim: int, limit: int | None
+) -> Records:
+    """The C tool ends each record with a newline, which shows a shift. gensim writes none."""
+    longest, held, start = MAX_WORD_BYTES + 4 * dim + 2, b"", int(file.peek()[:1] == b"\n")
+    has_newlines, shifts, number = None, Shifts(dim), 0
+    wanted, is_doubtful = limit or size, False
     for number in range(1, size + 1):
         if len(held) - start < longest:
-            held, position, start = held[start:] + file.read(4 * longest), position + start, 0
+            held += file.read(4 * longest)
+            held, position, start = held[start:], position + start, 0
         space = held.find(b" ", start, start + MAX_WORD_BYTES)
-        if space < 0 or space + 1 + 4 * dim > len(held):
+        end = space + 1 + 4 * dim
+        after = held[end : end + 1]
+        if has_newlines is None:
+            has_newlines = after == b"\n"
+        if number == size and (after or held[end - 1 : end] != b"\n"):
+            is_framed = True  # Writers differ on the last newline.
+        else:
+            is_framed = has_newlines == (after == b"\n")
+        if space < 0 or end > len(held) or not is_framed or held[start] == ord("\n"):
             raise Malformed(
                 f"it is cut short or damaged in word {number:,} of {size:,}, "
                 f"at byte {position + start:,}. Copy it again"
             )
-        # The C tool ends each record with a newline, and gensim does not.
-        yield held[start:space].lstrip(b"\n"), np.frombuffer(held, "<f4", dim, space + 1)
-        start = space + 1 + 4 * dim
-    if (held[start:] + file.read(16)).strip():
+        word, values = held[start:space], held[space + 1 : end]
+        if not has_newlines:
+            shifts.add(word, values)
+        if number <= wanted:
+            yield word, np.frombuffer(values, "<f4")
+        start = end + (after == b"\n")
+        # Such a word may have swallowed a vector, which only the file's end would show.
+        is_doubtful = is_doubtful or (limit is not None and not _is_plain_text(word))
+        # The record after the last one wanted shows whether that one was shifted.
+        if number > wanted and not is_doubtful:
+            break
+    if number == size and (held[start:] + file.read(16)).strip():
         raise Malformed(
             f"it goes on at byte {position + start:,}, after the {size:,} words that its header "
             "promises. Mend the header, or give --format"
+        )
+    if sign := shifts.first_sign():
+        raise Malformed(
+            f"it is damaged, as by a lost or an added byte: {sign}. Copy it again; or, if that is "
+            "as it should be, import the vectors as text"
         )
