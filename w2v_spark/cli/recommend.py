@@ -65,8 +65,9 @@ def recommend_command(
             and needs --time-column.
         baskets: Each row is a basket: an array of ids, or a line of delimited ids.
         config: A TOML job file with these settings as keys. A flag beats it.
-        reading: --master, --only-table, --exclude-table, and the flags with which `train` reads
-            and groups: --table, --format, --where, --text-column, --session-gap and so on.
+        reading: --master, --output-table, --output-table-format, --only-table, --exclude-table,
+            and the flags with which `train` reads and groups: --table, --format, --where,
+            --text-column, --session-gap and so on.
     """
     named = {"output": output, "overwrite": overwrite, "input": input, "baskets": baskets}
     named |= {"basket_column": basket_column, "item_column": item_column}
@@ -92,7 +93,9 @@ def recommend_command(
         recommend_in_bulk(model, config, bulk | {n: v for n, v in given.items() if v is not None})
         return
     if not items:
-        raise UserError("Name the basket's items, or give --output DIR for a whole table.")
+        raise UserError(
+            "Name the basket's items, or give --output DIR or --output-table NAME for them all."
+        )
     if history and weights is not None:
         raise UserError("--history weighs items by recency. Leave it or --weights out.")
     loaded, k = load(model), 10 if k is None else k
