@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.model.samples import random_model
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, recommend
@@ -141,3 +142,36 @@ def test_a_set_has_no_order_and_weights_of_zero_say_nothing():
     assert model.recommend(set(items)) != model.recommend(items)
     best_sellers = model.recommend([], skip_unknown=True)
     assert model.recommend({"new": 1, "007A": 0}, skip_unknown=True) == best_sellers
+
+
+@pytest.mark.parametrize("number", [float, np.float32, np.float64, np.int64])
+def test_a_whole_number_of_any_type_is_the_id_that_it_equals(number):
+    model = random_model(["1", "34", "7", "0", "5", "2.5"], dim=4, tokenizer="tokens")
+    for ask in (
+        lambda n: model.recommend(n(34)),
+        lambda n: model.recommend([n(34), n(99)], skip_unknown=True),
+        lambda n: model.recommend(np.array([n(34), n(7)])),
+        lambda n: model.recommend({n(34): 2, n(7): 1}, only=[n(1), n(5)], exclude=n(5)),
+        lambda n: model.next_purchases([[n(34), "34", n(1)], n(7)], skip_unknown=True),
+        lambda n: model.most_similar(n(34), negative=n(7)),
+        lambda n: model.most_similar([n(34)]),
+        lambda n: model.most_similar([n(34), n(7)]),
+        lambda n: model.most_similar(np.array([n(34), n(7), n(1)])),
+        lambda n: model.most_similar((n(34), 0.5), [(n(7), 2.0), "1"]),
+        lambda n: model.most_similar({n(34): 2, n(7): 1}),
+        lambda n: model.most_similar_batch([n(34), n(7)]),
+        lambda n: model.similarity(n(34), [n(7), n(1)]),
+        lambda n: model.analogy(n(1), n(34), n(7)),
+        lambda n: model.analogy(n(1), n(34), n(7), method="3cosmul"),
+        lambda n: model.odd_one_out([n(1), n(34), n(7)]),
+        lambda n: model.describe(n(34)),
+        lambda n: model[n(34)].tolist(),
+        lambda n: model.embed([n(34), n(7)]).tolist(),
+    ):
+        assert ask(number) == ask(int)
+    assert model.most_similar(number(34)) == model.most_similar("34")
+    assert model.most_similar(2.5) == model.most_similar("2.5")
+    with pytest.raises(UserError, match="'99' is not in the vocabulary"):
+        model.most_similar(number(99))
+    with pytest.raises(UserError, match="must be 4 finite numbers"):
+        model.most_similar([0.1, 0.2, 0.3])

@@ -1,7 +1,7 @@
 """The arguments of a query, in the forms that callers write them."""
 
 from collections.abc import Callable, Iterable, Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, get_args
 
 import numpy as np
@@ -9,11 +9,11 @@ import numpy as np
 from w2v_spark.core.arrays import Floats
 from w2v_spark.errors import UserError
 
-# An integer is the id of an item.
-Word = str | int
+# A number is the id of an item. pandas makes floats of integer ids where some are missing.
+Word = str | int | float
 Term = Word | Floats
 # One term, several, or a weight for each. A list of numbers may also be one vector.
-Terms = Term | Iterable[Term | float | tuple[Term, float]] | Mapping[Any, float] | None
+Terms = Term | Iterable[Term | tuple[Term, float]] | Mapping[Any, float] | None
 
 
 def as_word(word: object) -> str:
@@ -35,8 +35,8 @@ def weighted_terms(
         is_one = isinstance(terms, str) or not isinstance(terms, Iterable)
         listed = [terms] if is_one else list(terms)
         if not is_one and _is_vector(listed, dim, is_known):
-            listed = [listed]
-        elif _is_pair(terms, dim) and not isinstance(terms[1], int):
+            listed = [np.array(listed, np.float64)]
+        elif _is_pair(terms, dim) and not _could_be_two_words(*terms):
             listed = [terms]
         pairs = [term if _is_pair(term, dim) else (term, 1) for term in listed]
     for term, weight in pairs:
@@ -59,10 +59,24 @@ def check_choice(name: str, value: str, choices: Any) -> None:
 def _is_vector(listed: list[Any], dim: int, is_known: Callable[[str], bool]) -> bool:
     if not listed or not all(isinstance(number, Real) for number in listed):
         return False
-    if not all(isinstance(number, int | np.integer) for number in listed):
-        return len(listed) == dim or not (len(listed) == 2 and isinstance(listed[0], int))
-    # Exactly `dim` integers are ids only if they could be a basket.
-    return len(listed) == dim and not (len(set(listed)) == dim and all(map(is_known, listed)))
+    if len(listed) == dim:
+        are_integers = all(isinstance(number, Integral) for number in listed)
+        # Exactly `dim` integers are ids only if they could be a basket.
+        return not (are_integers and len(set(listed)) == dim and all(map(is_known, listed)))
+    # Several floats that name no item are a vector of the wrong length, and are refused as such.
+    return len(listed) > 1 and not any(
+        isinstance(number, Integral) or is_known(number) for number in listed
+    )
+
+
+def _could_be_two_words(first: Any, second: Any) -> bool:
+    """`(34, 2.0)` is a word and its weight, but `(34, 2)` and `(34.0, 2.0)` are two ids."""
+    is_float = isinstance(first, float | np.floating)
+    return isinstance(second, Integral) or (is_float and _is_whole(second))
+
+
+def _is_whole(number: Any) -> bool:
+    return isinstance(number, Integral) or float(number).is_integer()
 
 
 def _is_pair(term: Any, dim: int) -> bool:
@@ -72,8 +86,8 @@ def _is_pair(term: Any, dim: int) -> bool:
 
 
 def _term(term: Any, dim: int) -> str | Floats:
-    if isinstance(term, str | int | np.integer):
-        return str(term)
+    if isinstance(term, str | Real):
+        return as_word(term)
     try:
         vector = np.asarray(term, np.float64)
     except (TypeError, ValueError):

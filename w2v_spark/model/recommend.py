@@ -15,6 +15,7 @@ from w2v_spark.core.ranking import POPULARITY, best_keys, pack, unpack
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.tables import keep_probabilities
 from w2v_spark.errors import UserError
+from w2v_spark.model.arguments import Word, as_word
 from w2v_spark.model.lookup import Lookup
 from w2v_spark.model.search import unit_rows
 from w2v_spark.model.trends import log_trends
@@ -22,9 +23,8 @@ from w2v_spark.model.trends import log_trends
 if TYPE_CHECKING:
     from w2v_spark.model.model import Model
 
-Item = str | int
 # One item, several with the oldest first, or a weight for each.
-Basket = Item | Iterable[Item] | Mapping[Any, float]
+Basket = Word | Iterable[Word] | Mapping[Any, float]
 
 # The most scores held at once, and the most items that vote at once.
 _BLOCK_SCORES = 1 << 24
@@ -96,8 +96,10 @@ class Recommender:
     @classmethod
     def weighted(cls, model: "Model", scoring: Scoring) -> "Recommender":
         outputs = check_outputs(model)
-        unit, ones = unit_rows(model.vectors), np.ones((len(model), 1))
-        queries = [scoring.sharpness * model.vectors, scoring.likeness * unit, ones]
+        # The output vectors were trained against the plain ones, before subwords changed them.
+        inputs = model.vectors if model.plain_vectors is None else model.plain_vectors
+        unit, ones = unit_rows(inputs), np.ones((len(model), 1))
+        queries = [scoring.sharpness * inputs, scoring.likeness * unit, ones]
         candidates = [outputs, unit, scoring.bias(model)[:, None]]
         return cls(
             np.hstack(queries, dtype=np.float32),
@@ -234,7 +236,7 @@ def history_query(lookup: Lookup, orders: Iterable[Basket], skip_unknown: bool) 
     listed = _listed(orders)
     if any(isinstance(order, Mapping) for order in (orders, *listed)):
         raise UserError("A history takes no weights. Give them to `recommend`, as one mapping.")
-    bought = [list(dict.fromkeys(_listed(order))) for order in listed]
+    bought = [list(dict.fromkeys(map(as_word, _listed(order)))) for order in listed]
     if not any(bought) and not skip_unknown:
         raise UserError("The history is empty. Name at least one item.")
     rows = _rows(lookup, [item for order in bought for item in order], skip_unknown)
@@ -249,7 +251,7 @@ def _listed(items: Any) -> list[Any]:
 def _rows(lookup: Lookup, items: list[Any], skip_unknown: bool) -> Ints:
     """Each item's row, or -1 for one that is skipped."""
     rows = []
-    for item in map(str, items):
+    for item in map(as_word, items):
         if (row := lookup.find(item)) is None:
             row = lookup.find(item.strip()) if skip_unknown else lookup.require(item.strip())
         rows.append(-1 if row is None else row)
