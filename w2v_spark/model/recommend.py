@@ -17,6 +17,7 @@ from w2v_spark.core.sgd.tables import keep_probabilities
 from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import Word, as_word
 from w2v_spark.model.lookup import Lookup
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.search import unit_rows
 from w2v_spark.model.trends import log_trends
 
@@ -46,11 +47,15 @@ class Scoring:
 
     @classmethod
     def of(cls, manifest: Mapping[str, Any], history: bool = False) -> "Scoring":
-        if stored := manifest.get("history_scoring" if history else "scoring"):
+        return cls.recorded(Manifest.from_json(manifest), history)
+
+    @classmethod
+    def recorded(cls, record: Manifest, history: bool = False) -> "Scoring":
+        if stored := (record.history_scoring if history else record.scoring):
             return cls(**stored)
         if history:
-            return cls.of(manifest).for_histories()
-        given = manifest.get("settings", {}).get("popularity")
+            return cls.recorded(record).for_histories()
+        given = record.settings.get("popularity")
         return cls() if given is None else cls(popularity=given)
 
     def for_histories(self) -> "Scoring":
@@ -86,7 +91,7 @@ class Recommender:
         cls, model: "Model", popularity: float | None = None, history: bool = False
     ) -> "Recommender":
         """With the model's own weights for baskets, or for customers' histories."""
-        scoring = Scoring.of(model.manifest, history)
+        scoring = Scoring.recorded(model.record, history)
         if popularity is not None:
             if not (math.isfinite(popularity) and 0 <= popularity <= 2):
                 raise UserError(f"--popularity cannot be {popularity}. Give a number from 0 to 2.")
@@ -178,7 +183,7 @@ def check_outputs(model: "Model") -> Floats:
 
 def _sampling_bias(model: "Model") -> Floats:
     """What turns `input @ output` into a log probability, by undoing noise and subsampling."""
-    settings, counts = model.manifest.get("settings", {}), model.assumed_counts
+    settings, counts = model.record.settings, model.assumed_counts
     is_negative = settings.get("objective", "negative") == "negative"
     power = settings.get("noise_exponent", 0.75) if is_negative else 0
     formula = settings.get("sample_formula", "paper")

@@ -18,7 +18,9 @@ from w2v_spark.model.columns import copy_vectors
 from w2v_spark.model.formats.compression import codec_of, is_unpacking_error, unpacked
 from w2v_spark.model.formats.fasttext import is_fasttext, read_fasttext
 from w2v_spark.model.formats.records import Malformed, Records, read_records
+from w2v_spark.model.manifest import Imported, Manifest
 from w2v_spark.model.model import Model
+from w2v_spark.model.recording import recorded_location
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +44,12 @@ def read_vectors(
             raise
         raise UserError(f"Cannot import {shown}: {str(error).rstrip('.')}.") from None
     _warn_of_capitals(parts["words"], tokenizer)
-    manifest = {
-        "imported": {"source": shown, "format": format},
-        "tokenizer": tokenizer.to_json(),
-        "versions": {"w2v-spark": __version__},
-    }
-    return Model(**parts, manifest=manifest)
+    record = Manifest(
+        imported=Imported(recorded_location(source), format),
+        tokenizer=tokenizer.to_json(),
+        versions={"w2v-spark": __version__},
+    )
+    return Model(**parts, manifest=record.to_json())
 
 
 def _read(
