@@ -49,6 +49,6 @@ def evaluate_on_baskets(
     loaded = load(model) if surely_local(model) else None
     if loaded:
         check_request(loaded, settings, earlier is not None)
-    with spark_session(settings.master) as spark:
+    with spark_session(settings.master, catalog=bool(settings.table)) as spark:
         past = read_source(spark, earlier) if earlier else None
         return evaluate(loaded or model, read_source(spark, settings), settings, past)

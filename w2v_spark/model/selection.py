@@ -14,6 +14,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import Word, as_word
 from w2v_spark.model.contents import Contents
 from w2v_spark.model.lookup import loosely
+from w2v_spark.storage.table_formats import refuse_table_files
 from w2v_spark.storage.texts import read_lines
 
 log = logging.getLogger(__name__)
@@ -79,6 +80,11 @@ def _parquet_ids(path: str) -> list[str]:
         files = [storage.join(path, name) for name in visible]
     if not files:
         raise UserError(f"There is no list of ids at {shown}. Give a file, or a Parquet folder.")
+    refuse_table_files(
+        files,
+        "Save its ids in a file of their own, or give the table's top folder to a bulk job, which "
+        "reads it through Spark.",
+    )
     ids: list[str] = []
     for file in files:
         try:
