@@ -125,9 +125,7 @@ class Contents:
         if self.items is None or INFERRED not in self.items.column_names:
             return 0
         marks = self.items[INFERRED]
-        marked = int(to_numpy(marks.drop_null()).sum()) if marks.type == pa.bool_() else 0
-        # An update by release 0.1.0 keeps the marks, but trains those items like any other.
-        return 0 if self.counts[len(self) - marked :].any() else marked
+        return int(to_numpy(marks.drop_null()).sum()) if marks.type == pa.bool_() else 0
 
     @property
     def assumed_counts(self) -> Ints:

@@ -33,8 +33,10 @@ def upgraded_fields(fields: Json, version: int | None) -> Json:
     if version == FORMAT_VERSION:
         return fields
     record = upgraded_manifest(fields.get("manifest", {}))
-    if not record.is_of_baskets:
+    # A model that was put together in Python has no settings, and is told by its table of items.
+    if not (record.is_of_baskets if record.settings else fields.get("items") is not None):
         fields = without_rare_words(fields, record.settings.get("min_count", _USUAL_MIN_COUNT))
+    fields = _without_stale_marks(fields)
     return fields | {"manifest": record.to_json()}
 
 
@@ -49,6 +51,16 @@ def upgraded_run(stored: Json) -> Json:
     if stored.get("format_version") == FORMAT_VERSION:
         return stored
     return stored | {"settings": recorded_settings(_unedited(stored["settings"]))}
+
+
+def _without_stale_marks(fields: Json) -> Json:
+    """An update by release 0.1.0 kept the marks of inferred items, though it trained them."""
+    items = fields.get("items")
+    if items is None or "inferred" not in items.column_names:
+        return fields
+    counts, marked = fields["counts"], items["inferred"].to_pylist().count(True)
+    is_stale = counts[len(counts) - marked :].any()
+    return fields | {"items": items.drop_columns("inferred")} if is_stale else fields
 
 
 def _unedited(settings: Json) -> Json:

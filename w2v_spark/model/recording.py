@@ -61,8 +61,10 @@ _HARMLESS_OPTIONS = frozenset(
 
 _DIGEST = re.compile(r"digest-[0-9a-f]{6}")
 _DIGEST_ROUNDS = 200_000
-_SCHEME = re.compile(r"(?:[a-z][a-z0-9+.-]*:/*)*?[a-z][a-z0-9+.-]*://", re.IGNORECASE)
+_SCHEME = re.compile(r"(?:[a-z][a-z0-9+.-]*:)+//", re.IGNORECASE)
 _PARAMETER = re.compile(r"[?;#&]")
+# A name and perhaps a password. Digits and a slash after the colon look like a port and a path.
+_LOGIN = re.compile(r"[^/:?;#&]*(?::(?!\d+/)[^?;#&]*)?")
 # In these URIs, what stands before the @ is a container and not a login.
 _AZURE_CONTAINER = re.compile(r"(?:abfs|wasb)s?://[a-z0-9$-]+@[^@]*", re.IGNORECASE)
 _PLAIN_NAME = re.compile(r"[\w.`-]*")
@@ -81,16 +83,15 @@ def recorded_location(location: str) -> str:
     if not scheme and ":" not in place and "=" not in rest.removeprefix(place):
         # A plain path, in which ? is a wildcard and # is a letter like any other.
         return location
-    host = place.partition("/")[0]
-    may_have_login = "@" in rest and (":" in host or "@" in host or host == place)
-    if not may_have_login or _AZURE_CONTAINER.fullmatch(scheme + rest):
+    # A password may hold any character, so a login ends only at the last @.
+    login, at, after = rest.rpartition("@")
+    is_in_path = "/" in _PARAMETER.split(login)[0] and ":" not in login
+    if not at or is_in_path or _AZURE_CONTAINER.fullmatch(scheme + rest):
         return scheme + place
-    # A password may hold any character, so the login ends only at the last @.
-    login, _, after = rest.rpartition("@")
-    if _PARAMETER.search(login) or re.match(r"[^/@]*:\d+/", login):
-        # That @ may just as well be in a parameter or a path, so no part is surely harmless.
-        return scheme + digest(rest)
-    return scheme + _PARAMETER.split(after)[0]
+    if _LOGIN.fullmatch(login):
+        return scheme + _PARAMETER.split(after)[0]
+    # That @ may end a login, or be in a path or a parameter. So no part is surely harmless.
+    return scheme + digest(rest)
 
 
 def is_harmless_option(name: str) -> bool:
