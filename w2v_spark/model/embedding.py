@@ -1,5 +1,6 @@
 """From a column of texts or baskets to a vector for each."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -67,7 +68,8 @@ def text_column(texts: Any) -> pa.Array:
 
 
 def _row(row: Any) -> Any:
-    if isinstance(row, int | np.integer):
+    # pandas makes a float of an id, and NaN of a missing text.
+    if isinstance(row, int | float | np.integer | np.floating) and not math.isnan(row):
         return [as_word(row)]
     if isinstance(row, str | bytes) or not hasattr(row, "__iter__"):
         return row

@@ -1,4 +1,4 @@
-"""A trained model, and the questions it answers."""
+"""A trained model, with its query methods."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -107,7 +107,7 @@ class Model(Contents):
         category: Choice = None,
     ) -> list[list[Match]]:
         """`most_similar` for each query, in one pass over the vectors."""
-        queries = [queries] if isinstance(queries, str | int | np.integer) else queries
+        queries = [queries] if isinstance(queries, str | Real) else queries
         allowed = allowed_rows(self, only, exclude, category)
         return self._nearest([self._combine(query) for query in queries], k, allowed)
 
@@ -284,9 +284,7 @@ class Model(Contents):
         latest = self._latest_recommender
         if (recommender := latest.get((popularity, history))) is None:
             latest.clear()
-            # Output vectors were trained against the plain ones.
-            plain = self if self.plain_rows is None else self.with_changes(vectors=self.plain_rows)
-            recommender = latest[popularity, history] = Recommender.of(plain, popularity, history)
+            recommender = latest[popularity, history] = Recommender.of(self, popularity, history)
         ids, scores = recommender.rank(
             query.items, checked_k(k), query.weights, query.ages, allowed=allowed, fallback=True
         )
