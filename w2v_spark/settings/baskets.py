@@ -170,11 +170,6 @@ class BasketSettings(GroupingSettings):
     def holds_out(self) -> bool:
         return bool(self.holdout or self.holdout_after)
 
-    @property
-    def item_source(self) -> SourceSettings | None:
-        source: dict[str, Any] = {"input": self.item_table}
-        return SourceSettings(**source) if self.item_table else None
-
     def reading_item_table(self, **options: Any) -> SourceSettings:
         """The settings for reading `item_table` with these options of its own."""
         options["input"] = self.item_table
