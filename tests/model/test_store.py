@@ -10,7 +10,6 @@ import pytest
 from tests.model.samples import contents, officer_model, random_model, shop_model
 from w2v_spark import UserError, load
 from w2v_spark.core.sgd.huffman import huffman_tree
-from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.model import Tree
 from w2v_spark.model.folder import parts
 from w2v_spark.model.folder.files import Source
@@ -68,7 +67,7 @@ def test_the_manifest_is_strict_json_without_credentials(output):
     random_model(manifest=manifest).save(output)
     stored = read_manifest(str(output))
     assert stored["settings"] == {"input": ["s3a://bucket/a"]}
-    assert (stored["format_version"], stored["words"], stored["dim"]) == (1, 50, 8)
+    assert (stored["format_version"], stored["words"], stored["dim"]) == (3, 50, 8)
     assert stored["loss"] is None
 
 
@@ -97,7 +96,7 @@ def flip_a_vector_bit(folder):
         (flip_a_vector_bit, "damaged"),
         (lambda folder: edit_manifest(folder, words=7), "damaged"),
         (lambda folder: edit_manifest(folder, dim=3), "damaged"),
-        (lambda folder: edit_manifest(folder, format_version=3), "version 3.*Upgrade"),
+        (lambda folder: edit_manifest(folder, format_version=4), "version 4.*Upgrade"),
     ],
 )
 def test_a_folder_that_cannot_load_says_why(output, damage, message):
@@ -182,12 +181,6 @@ def test_further_tables_come_back(output):
         OLD.with_changes(tables={"../x": tables["data"]}).save(output, overwrite=True)
 
 
-def test_only_a_model_that_the_first_release_would_misread_has_version_2(output):
-    tokenizer = Tokenizer(spellings=("nfkc",)).to_json()
-    random_model(manifest={"tokenizer": tokenizer}).save(output)
-    assert load(output).manifest["format_version"] == 2
-
-
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("words", [6, "abcdef"])
 def test_a_part_of_another_model_is_never_used(tmp_path, output, small_parts, lazy, words):
@@ -203,5 +196,7 @@ def test_a_part_of_another_model_is_never_used(tmp_path, output, small_parts, la
 def test_checksums_that_the_first_release_carried_over_are_ignored(tmp_path, output):
     OLD.save(tmp_path / "other")
     NEW.save(output)
-    edit_manifest(output, checksums=read_manifest(str(tmp_path / "other"))["checksums"])
+    edit_manifest(
+        output, format_version=1, checksums=read_manifest(str(tmp_path / "other"))["checksums"]
+    )
     assert same(load(output), NEW)

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from w2v_spark import storage
 from w2v_spark.core.text.buffers import to_bytes, to_numpy
 from w2v_spark.errors import UserError
+from w2v_spark.model.manifest import Manifest
 
 SUCCESS = "_SUCCESS"
 MANIFEST = "manifest.json"
@@ -83,20 +84,14 @@ def read_labels(file: pa.NativeFile) -> tuple[pa.Table, list[str]]:
     return parquet.read([n for n in parquet.schema_arrow.names if n not in vectors]), vectors
 
 
-def with_checksums(manifest: dict[str, Any], parts: list[Written]) -> dict[str, Any]:
+def with_checksums(manifest: Manifest, parts: list[Written]) -> Manifest:
     parts = sorted(parts, key=lambda part: (len(part.name), part.name))
     checksums = {
-        "published": manifest["published"],
+        "published": manifest.published,
         "files": {part.name: part.checksum for part in parts},
         "labels": {part.name: part.labels for part in parts if part.labels},
     }
-    return manifest | {"files": [part.name for part in parts], "checksums": checksums}
-
-
-def checksums_in(manifest: dict[str, Any], of: str = "files") -> dict[str, str]:
-    """Empty for a model that release 0.1.0 wrote, even one that it loaded with checksums."""
-    checksums = manifest.get("checksums")
-    return checksums[of] if checksums and checksums["published"] == manifest["published"] else {}
+    return manifest.changed(files=[part.name for part in parts], checksums=checksums)
 
 
 @dataclass(eq=False)
@@ -113,10 +108,10 @@ class Source:
     _latest: tuple[str, pa.Table] | None = None
 
     @classmethod
-    def of(cls, folders: Sequence[str], manifest: dict[str, Any]) -> "Source":
+    def of(cls, folders: Sequence[str], manifest: Manifest) -> "Source":
         # The working directory may change, and a link be moved, before a matrix is read.
         places = [each if storage.is_remote(each) else storage.resolve(each) for each in folders]
-        return cls(places, checksums_in(manifest), checksums_in(manifest, "labels"))
+        return cls(places, *(manifest.checksums.get(kind, {}) for kind in ("files", "labels")))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_latest": None}

@@ -19,6 +19,8 @@ from w2v_spark.model.folder.files import (
     Source,
     damage_errors,
 )
+from w2v_spark.model.manifest import FORMAT_VERSION, Json, Manifest
+from w2v_spark.model.migrations import upgraded_fields, upgraded_manifest
 from w2v_spark.storage import redact
 from w2v_spark.storage.staging import is_staged, ready_folder
 
@@ -27,7 +29,7 @@ class Found(NamedTuple):
     """A whole model. Each of its files is in the first of `folders` that has it."""
 
     folders: list[str]
-    manifest: dict[str, Any]
+    manifest: Json
 
 
 def read_model(path: str, lazy: bool | None) -> dict[str, Any]:
@@ -52,10 +54,17 @@ def read_model(path: str, lazy: bool | None) -> dict[str, Any]:
     raise OSError(f"The model at {redact(path)} keeps being replaced. Try again.")
 
 
-def read_manifest(path: str) -> dict[str, Any] | None:
-    """The manifest of the model that `load` would give, or None where no whole model is there."""
+def read_record(path: str) -> Manifest | None:
+    """The record of the model that `load` would give, or None where no whole model is there."""
     found = find(path)
-    return found.manifest if found else None
+    with damage_errors(path):
+        return upgraded_manifest(found.manifest) if found else None
+
+
+def read_manifest(path: str) -> Json | None:
+    """`read_record` as JSON."""
+    record = read_record(path)
+    return record.to_json() if record else None
 
 
 def staged_beside(output: str) -> str:
@@ -82,7 +91,7 @@ def find(path: str) -> Found | None:
     return None
 
 
-def _whole_manifest(folder: str) -> dict[str, Any] | None:
+def _whole_manifest(folder: str) -> Json | None:
     with suppress(FileNotFoundError):
         # A manifest that is read after the marker has gone may be ahead of its parts.
         if is_whole(folder) and (manifest := manifest_in(folder)):
@@ -90,7 +99,7 @@ def _whole_manifest(folder: str) -> dict[str, Any] | None:
     return None
 
 
-def manifest_in(folder: str) -> dict[str, Any] | None:
+def manifest_in(folder: str) -> Json | None:
     try:
         manifest = json.loads(storage.read_bytes(storage.join(folder, MANIFEST)))
     except ValueError:
@@ -99,21 +108,23 @@ def manifest_in(folder: str) -> dict[str, Any] | None:
     return manifest if ours else None
 
 
-def _read(folders: list[str], manifest: dict[str, Any], lazy: bool | None) -> dict[str, Any]:
+def _read(folders: list[str], manifest: Json, lazy: bool | None) -> dict[str, Any]:
     folder = folders[-1]
-    if manifest["format_version"] > layout.FORMAT_VERSION:
+    if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(
             f"The model at {redact(folder)} has format version {manifest['format_version']}, "
-            f"and this release reads up to version {layout.FORMAT_VERSION}. Upgrade w2v-spark."
+            f"and this release reads up to version {FORMAT_VERSION}. Upgrade w2v-spark."
         )
     with damage_errors(folder):
+        record = upgraded_manifest(manifest)
         present = {name for each in folders for name in storage.list_files(each)}
-        if missing := [name for name in manifest["files"] if name not in present]:
+        if missing := [name for name in record.files if name not in present]:
             raise UserError(
                 f"The model at {redact(folder)} is incomplete: {missing[0]} is missing. "
                 "Copy it again, or train again."
             )
-        return layout.read_fields(Source.of(folders, manifest), manifest, lazy)
+        fields = layout.read_fields(Source.of(folders, record), record, lazy)
+        return upgraded_fields(fields | {"manifest": manifest}, record.format_version)
 
 
 def _why_no_model(path: str) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from w2v_spark import storage
 from w2v_spark.core.text.buffers import to_arrow, to_numpy
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.errors import UserError
@@ -23,10 +22,8 @@ from w2v_spark.model.folder.files import (
     Source,
 )
 from w2v_spark.model.folder.parts import Part, parts_of, read_parts
+from w2v_spark.model.manifest import FORMAT_VERSION, Manifest, SubwordShape
 from w2v_spark.model.subwords import Subwords
-
-# The newest that this release reads. A model gets the lowest version whose readers get it right.
-FORMAT_VERSION = 2
 
 _NAME = "[a-z][a-z0-9_]*"
 _PART = re.compile(
@@ -40,23 +37,22 @@ def is_model_file(name: str) -> bool:
     return name in (SUCCESS, MANIFEST, MLLIB_METADATA, UNFINISHED) or bool(_PART.fullmatch(name))
 
 
-def stamped_manifest(model: Contents) -> dict[str, Any]:
-    """The model's manifest as JSON holds it, with its shape and without credentials."""
+def stamped_manifest(model: Contents) -> Manifest:
+    """The model's record as it is stored: with its shape, and only what may be recorded."""
     for name in model.tables:
         if not re.fullmatch(_NAME, name):
             raise UserError(f"A model's table cannot be named {name!r}. Use a-z, 0-9 and _.")
-    own: dict[str, Any] = {
-        "format_version": 2 if model.tokenizer.has_later_options else 1,
-        "words": len(model),
-        "dim": model.dim,
-        "output_vectors": model.output_rows is not None,
-        "published": datetime.now(UTC).isoformat(),
-    }
-    if subwords := model.subwords:
-        lengths = {"shortest": subwords.shortest, "longest": subwords.longest}
-        own["subwords"] = lengths | {"rows": subwords.rows.shape[0]}
-    carried = {key: value for key, value in model.manifest.items() if key != "subwords"}
-    return dict(_plain(own | carried | own))
+    ngrams = model.subwords
+    return model.record.sanitized().changed(
+        format_version=FORMAT_VERSION,
+        words=len(model),
+        dim=model.dim,
+        output_vectors=model.output_rows is not None,
+        published=datetime.now(UTC).isoformat(),
+        subwords=None
+        if ngrams is None
+        else SubwordShape(ngrams.shortest, ngrams.longest, ngrams.rows.shape[0]),
+    )
 
 
 def matrix_parts(model: Contents) -> list[Part]:
@@ -90,16 +86,16 @@ def small_tables(model: Contents) -> dict[str, pa.Table]:
     }
 
 
-def read_fields(source: Source, manifest: dict[str, Any], lazy: bool | None) -> dict[str, Any]:
-    """The fields of the model. Damage raises `ValueError`."""
+def read_fields(source: Source, manifest: Manifest, lazy: bool | None) -> dict[str, Any]:
+    """The model's fields that its tables hold. Damage raises `ValueError`."""
     parts: dict[str, list[str]] = {}
-    for name in manifest["files"]:
+    for name in manifest.files:
         if found := _PART.fullmatch(name):
             parts.setdefault(found["table"], []).append(name)
-    size, dim, ngrams = manifest["words"], manifest["dim"], manifest.get("subwords", {})
+    size, dim, ngrams = manifest.words, manifest.dim, manifest.subwords
     if lazy is None:
-        copies = 1 + manifest.get("output_vectors", 0) + len(parts.keys() & {"tree", "plain"})
-        lazy = 4 * dim * (size * copies + ngrams.get("rows", 0)) > _EAGER_BYTES
+        copies = 1 + bool(manifest.output_vectors) + len(parts.keys() & {"tree", "plain"})
+        lazy = 4 * dim * (size * copies + (ngrams.rows if ngrams else 0)) > _EAGER_BYTES
     # Only a checksum can tell, later, that a part still belongs to this model.
     read = partial(read_parts, source, dim=dim, lazy=lazy and bool(source.checksums))
 
@@ -108,9 +104,8 @@ def read_fields(source: Source, manifest: dict[str, Any], lazy: bool | None) -> 
         "words": data["word"].combine_chunks(),
         "counts": to_numpy(data["count"]).astype(np.int64),
         "vectors": matrices["vector"],
-        "manifest": manifest,
     }
-    if manifest.get("output_vectors", True) or not source.checksums:
+    if manifest.output_vectors is not False or not source.checksums:
         fields["output_vectors"] = matrices.get("output_vector")
     if "tree" in parts:
         nodes, matrices = read(parts.pop("tree"), size - 1)
@@ -119,12 +114,14 @@ def read_fields(source: Source, manifest: dict[str, Any], lazy: bool | None) -> 
     if "plain" in parts:
         fields["plain_vectors"] = read(parts.pop("plain"), size)[1]["vector"]
     if "subwords" in parts:
-        listed, matrices = read(parts.pop("subwords"), ngrams["rows"])
+        if ngrams is None:
+            raise ValueError("its manifest does not describe its subwords")
+        listed, matrices = read(parts.pop("subwords"), ngrams.rows)
         is_listed = "ngram" in listed.column_names
         fields["subwords"] = Subwords(
             vectors=matrices["vector"],
-            shortest=ngrams["shortest"],
-            longest=ngrams["longest"],
+            shortest=ngrams.shortest,
+            longest=ngrams.longest,
             ngrams=listed["ngram"].combine_chunks() if is_listed else None,
             weights=to_numpy(listed["weight"]) if is_listed else None,
         )
@@ -146,15 +143,3 @@ def mllib_metadata(dim: int) -> bytes:
         "defaultParamMap": {},
     }
     return f"{json.dumps(metadata)}\n".encode()
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, dict):
-        return {key: _plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
-    if isinstance(value, float) and not np.isfinite(value):
-        return None
-    return storage.redact(value) if isinstance(value, str) else value

@@ -27,6 +27,7 @@ from w2v_spark.model.folder.files import (
 )
 from w2v_spark.model.folder.finding import find, is_whole, manifest_in, staged_beside
 from w2v_spark.model.folder.parts import Part, part_bytes, written_part
+from w2v_spark.model.migrations import upgraded_manifest
 from w2v_spark.storage import outputs, redact
 from w2v_spark.storage.staging import Staging, is_staged, staging
 
@@ -67,7 +68,7 @@ def publish(
                 raise OSError("not every part of the model was written exactly once")
             for name, table in layout.small_tables(model).items():
                 written.append(write_file(attempt.folder, name, parquet_bytes(table)))
-            _install(attempt, with_checksums(manifest, written), written, overwrite)
+            _install(attempt, with_checksums(manifest, written).to_json(), written, overwrite)
 
 
 def finish_publishing(output: str) -> None:
@@ -83,8 +84,11 @@ def finish_publishing(output: str) -> None:
         with staging(output) as attempt, damage_errors(output):
             if (found := find(output)) is None:
                 return
-            source = Source.of(found.folders, found.manifest)
-            names = filter(layout.is_model_file, found.manifest["files"])
+            record = upgraded_manifest(found.manifest)
+            source, names = (
+                Source.of(found.folders, record),
+                filter(layout.is_model_file, record.files),
+            )
             written = [write_file(attempt.folder, name, source.content(name)) for name in names]
             _install(attempt, found.manifest, written, overwrite=True)
 

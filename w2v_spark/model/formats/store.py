@@ -2,11 +2,11 @@
 
 import os
 
-from w2v_spark.model.folder.finding import read_manifest, read_model
+from w2v_spark.model.folder.finding import read_manifest, read_model, read_record
 from w2v_spark.model.folder.publishing import check_output, finish_publishing, publish
 from w2v_spark.model.model import Model
 
-__all__ = ["check_output", "finish_publishing", "load", "publish", "read_manifest"]
+__all__ = ["check_output", "finish_publishing", "load", "publish", "read_manifest", "read_record"]
 
 
 def load(path: str | os.PathLike[str], *, lazy: bool | None = None) -> Model:
