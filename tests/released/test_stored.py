@@ -1,6 +1,7 @@
 """What release 0.1.0 stored, from made-up text and orders. Never remake these files."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -30,8 +31,16 @@ def test_a_checkpoint_resumes_and_finishes(spark, tmp_path, objective):
     assert not folder.exists()
 
 
-def test_a_basket_model_answers_as_it_did():
-    model = w2v_spark.load(HERE / "baskets")
+def test_a_pickle_keeps_its_tree_and_phrases():
+    model = pickle.loads((HERE / "hierarchical.pickle").read_bytes())
+    assert model.tree.vectors[0, :2] == pytest.approx([-0.4940146, 0.83871853])
+    assert np.array_equal(model.embed("Ice cream!"), model.vector("ice_cream"))
+
+
+@pytest.mark.parametrize("stored", ["baskets", "baskets.pickle"])
+def test_a_basket_model_answers_as_it_did(stored):
+    path = HERE / stored
+    model = w2v_spark.load(path) if path.is_dir() else pickle.loads(path.read_bytes())
     assert model.describe("t0") == {"word": "t0", "count": 74, "name": "teapot", "category": "tea"}
     assert model.recommend(["teapot", "t1"], k=2) == [
         ("t2", pytest.approx(0.3412835, rel=1e-4)),

@@ -5,6 +5,9 @@ Everything is brought up to date as it is read, so no other module knows of an o
     format 1   releases 0.1.0 and 0.2.0
     format 2   release 0.2.0, for a tokenizer with spellings, a token pattern or stop phrases
     format 3   settings are recorded by `recording`, and text keeps no word under `--min-count`
+
+A pickle also names the modules of its classes, so those names must stay importable. The pickles in
+tests/released show which they are.
 """
 
 from collections.abc import Mapping
