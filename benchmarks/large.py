@@ -42,7 +42,7 @@ def _train(tokens: str, output: str, figures: str) -> None:
     job = {"tokenizer": "whitespace", "min_count": 1, "epochs": 1, "partitions": 4}
     settings = Settings(parameters="executors", output=output, overwrite=True, **job)
     with spark_session(SEPARATE_EXECUTORS) as spark:
-        history = pipeline.run(spark.read.text(tokens), settings, watch).manifest["rounds"]
+        history = pipeline.run(spark.read.text(tokens), settings, watch).model.manifest["rounds"]
     rounds = [at for at, each in enumerate(history) if each["round"]]
     noted = {
         "rounds": len(rounds),

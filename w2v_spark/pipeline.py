@@ -18,7 +18,6 @@ from w2v_spark.run.progress import log_round
 from w2v_spark.run.refine import refine
 from w2v_spark.run.start import Start, carried_over
 from w2v_spark.settings import Settings
-from w2v_spark.spark.cluster import is_local
 from w2v_spark.spark.session import session_of
 from w2v_spark.stages.apply.vectors import VectorTable
 from w2v_spark.stages.corpus.prepare import prepare_corpus
@@ -98,8 +97,7 @@ def _train(
     attempt.recovery.refuse_others(identity)
 
     start = Start.of(corpus.vocabulary, base, settings, corpus.rare)
-    local = is_local(attempt.spark)
-    planner = Planner.of(settings, start, attempt.workers, local, attempt.loaded_bytes)
+    planner = Planner.of(settings, start, attempt.workers, attempt.loaded_bytes)
     plan = attempt.recovery.stored_plan or planner.plan()
     site = choose_site(planner, plan, places)
     planner.announce(plan, site)
@@ -123,7 +121,7 @@ def _train(
     model = start.finish(source.finish(model, review.previous), learned)
     snapshot.verify()
     model = review.approve(refine(model, settings))
-    return Outcome("published", model=publish_model(attempt, model, work))
+    return Outcome("published", model=publish_model(attempt, model, trained))
 
 
 def _passed_on(attempt: Attempt) -> Model:

@@ -1,4 +1,5 @@
 import errno
+import logging
 import shutil
 
 import numpy as np
@@ -29,7 +30,7 @@ def run(frame, output, stop_in=None, **settings):
             raise Killed
 
     settings = SETTINGS | {"partitions": 2, "resume": True, "checkpoint_seconds": 0} | settings
-    return pipeline.run(frame, Settings(output=output, **settings), watch), seen[1:]
+    return pipeline.run(frame, Settings(output=output, **settings), watch).model, seen[1:]
 
 
 @pytest.fixture(scope="module")
@@ -56,10 +57,11 @@ def names(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
-def test_a_resumed_run_ends_with_the_vectors_of_an_unbroken_one(topics, runs):
+@pytest.mark.parametrize("resume", [True, False])
+def test_the_same_run_goes_on_to_the_vectors_of_an_unbroken_one(topics, runs, resume):
     assert names(runs) == ["broken.checkpoint", "whole"]
-    (runs / "broken.checkpoint/state-000003.json").write_text('{"format_version": 1, "ru')
-    model, rounds = run(topics, runs / "broken")
+    (runs / "broken.checkpoint/state-000003-abc.json").write_text('{"format_version": 1, "ru')
+    model, rounds = run(topics, runs / "broken", resume=resume)
     assert rounds == [2, 3]
     np.testing.assert_array_equal(model.vectors, w2v_spark.load(runs / "whole").vectors)
     assert names(runs) == ["broken", "whole"]
@@ -74,23 +76,23 @@ def test_a_resumed_run_ends_with_the_vectors_of_an_unbroken_one(topics, runs):
     ],
 )
 def test_a_damaged_checkpoint_is_not_trusted(topics, runs, caplog, file, old, new):
-    path = runs / f"broken.checkpoint/state-000002.{file}"
+    (path,) = runs.glob(f"broken.checkpoint/state-000002-*.{file}")
     content = path.read_bytes()
     path.write_bytes(content.replace(old or content[1000:1008], new or bytes(8), 1))
     assert run(topics, runs / "broken")[1] == [0, 1, 2, 3]
-    assert "is damaged, so the run starts afresh" in caplog.text
+    assert "is damaged" in caplog.text
 
 
 @pytest.mark.parametrize(("suffix", "length"), [("json", None), ("npy", 70)])
 def test_no_changed_byte_of_a_checkpoints_record_or_header_changes_the_run(runs, suffix, length):
     def resumed():
-        found = Checkpoints(str(runs / "broken")).latest(warns=False)
+        (found,) = Checkpoints(str(runs / "broken")).read_all().values()
         matrix = found and found.parameters(Layout(40, 40, 17), None)
         if matrix is None:
             return None
         return found.run, found.state.plan, found.state.history, matrix.tobytes()
 
-    path = runs / f"broken.checkpoint/state-000002.{suffix}"
+    (path,) = runs.glob(f"broken.checkpoint/state-000002-*.{suffix}")
     content, whole = path.read_bytes(), resumed()
     assert whole
     for place, byte in enumerate(content[:length]):
@@ -111,6 +113,37 @@ def test_a_checkpoint_that_cannot_be_written_warns_and_the_run_goes_on(
     assert run(topics, tmp_path / "model")[1] == [0, 1, 2, 3]
     assert f"Cannot write a checkpoint in {tmp_path}/model.checkpoint" in caplog.text
     assert names(tmp_path) == ["model"]
+
+
+def test_another_runs_checkpoint_stays_until_there_is_something_to_replace_it(topics, runs):
+    before = names(runs / "broken.checkpoint")
+    with pytest.raises(GateError):
+        run(topics, runs / "broken", min_vocab=99)
+    with pytest.raises(Killed):
+        run(topics, runs / "broken", stop_in=2, resume=False, seed=2, checkpoint_seconds=None)
+    with pytest.raises(UserError, match="diverged"):
+        run(topics, runs / "broken", resume=False, learning_rate=1e6)
+    assert names(runs / "broken.checkpoint") == before
+    with pytest.raises(Killed):
+        run(topics, runs / "broken", stop_in=1, overwrite=True, seed=2)
+    assert [name[:12] for name in names(runs / "broken.checkpoint")] == ["state-000001"] * 2
+
+
+def test_after_a_missed_gate_the_same_run_goes_on_and_a_corrected_one_is_not_blocked(topics, runs):
+    (runs / "pairs").write_text("t0w1 t0w2 0\nt1w1 t1w2 1\nt0w1 t1w1 9\n")
+    with pytest.raises(GateError):
+        run(topics, runs / "broken", min_scores={runs / "pairs": 0.9})
+    shutil.copytree(runs / "broken.checkpoint", runs / "other.checkpoint")
+    assert run(topics, runs / "broken")[1] == []
+    assert run(topics, runs / "other", window=4)[1] == [0, 1, 2, 3]
+    assert names(runs) == ["broken", "other", "pairs", "whole"]
+
+
+def test_a_finished_run_spares_the_checkpoint_of_the_run_that_is_to_replace_it(topics, runs):
+    with pytest.raises(Killed):
+        run(topics, runs / "whole", stop_in=3, overwrite=True, seed=2)
+    assert run(topics, runs / "whole")[1] == []
+    assert run(topics, runs / "whole", overwrite=True, seed=2)[1] == [3]
 
 
 def test_a_dry_run_that_misses_a_gate_deletes_nothing(topics, runs):
@@ -171,12 +204,14 @@ def test_a_finished_run_differs_by_its_item_tables_content(spark, tmp_path):
 
 
 def test_epochs_that_are_given_differ_from_those_that_a_checkpoint_chose(runs):
-    checkpoints, settings = Checkpoints(str(runs / "broken"), 0), {"baskets": True, "resume": True}
+    checkpoints, settings = Checkpoints(str(runs / "broken")), {"baskets": True, "resume": True}
     chosen = Identity.of(Settings(output=runs / "broken", **settings), None, None)
-    checkpoints.save_if_due(checkpoints.latest().state, np.zeros(1, "f4"), chosen.to_json())
+    ((stem, stored),) = checkpoints.read_all().items()
+    checkpoints.save(stored.state, np.zeros(1, "f4"), chosen.to_json())
+    checkpoints.remove([stem])
     given = Settings(output=runs / "broken", epochs=7, **settings)
     with pytest.raises(UserError, match="--epochs was 3, and is now 7"):
-        Recovery(given, [], dry_run=False).refuse_others(Identity.of(given, None, None))
+        Recovery(given, None, None, None).refuse_others(Identity.of(given, None, None))
 
 
 def test_the_old_model_stays_until_its_replacement_is_whole(topics, runs):
@@ -190,15 +225,14 @@ def test_the_old_model_stays_until_its_replacement_is_whole(topics, runs):
 
 
 def test_an_update_in_place_is_not_applied_twice(topics, runs):
-    update = {"init_from": runs / "whole", "overwrite": True}
+    update = {"init_from": runs / "whole", "overwrite": True, "learn_again": True}
     assert run(topics, runs / "whole", **update)[1] == [0, 1, 2, 3]
     assert run(topics, runs / "whole", **update)[1] == []
 
 
-def test_checkpoints_wait_by_default_and_spare_other_files(runs):
-    checkpoints = Checkpoints(str(runs / "broken"))
-    state = checkpoints.latest().state
+def test_checkpoints_wait_by_default_and_spare_other_files(topics, runs, caplog):
     (runs / "broken.checkpoint/notes.txt").write_text("mine")
-    checkpoints.remove()
-    checkpoints.save_if_due(state, np.zeros((80, 17), "f4"), {})
+    with caplog.at_level(logging.INFO):
+        run(topics, runs / "broken", checkpoint_seconds=None)
+    assert "Checkpoint after" not in caplog.text
     assert names(runs / "broken.checkpoint") == ["notes.txt"]

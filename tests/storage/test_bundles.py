@@ -18,6 +18,25 @@ def test_values_come_back_by_key_then_by_writer_and_can_be_changed(tmp_path):
     assert all(array.flags.writeable and array.flags.aligned for array in arrays)
 
 
+def test_no_changed_byte_or_page_goes_unnoticed(tmp_path):
+    value = {"ids": np.random.default_rng(0).integers(1, 2**31, 4000, np.int32), "rank": 7}
+    path, bundle = tmp_path / "one", Bundle.write(str(tmp_path / "one"), [(0, value)])
+    whole = path.read_bytes()
+    changed = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, 16000, 7)]
+    changed += [whole[:at] + bytes(4096) + whole[at + 4096 :] for at in (0, 5000)]
+    changed += [whole[:4096] + whole[8192:12288] + whole[4096:8192] + whole[12288:], whole[:-64]]
+    noticed = 0
+    for content in changed:
+        path.write_bytes(content)
+        try:
+            read = bundle.read(0)
+        except OSError:
+            noticed += 1
+        else:  # Only padding was changed.
+            assert (read["rank"], read["ids"].tolist()) == (7, value["ids"].tolist())
+    assert noticed > 0.98 * len(changed)
+
+
 def test_a_full_disk_is_named(tmp_path):
     place = WorkFolder(str(tmp_path)).new("rows")
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.getsignal(signal.SIGXFSZ)

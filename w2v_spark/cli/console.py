@@ -1,4 +1,4 @@
-"""The terminal: log lines on standard error, and Ctrl-C."""
+"""The terminal: log lines on standard error, and signals such as Ctrl-C."""
 
 import logging
 import signal
@@ -6,6 +6,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from w2v_spark.run.signals import ENDING_SIGNALS
 
 
 class _StandardError(logging.Handler):
@@ -28,27 +30,35 @@ def ending_quietly_on_interrupt() -> Iterator[None]:
     """After Ctrl-C nothing is logged, and the block ends in `KeyboardInterrupt` whatever it raises.
 
     Py4J logs a traceback for a call that is cut short, and the clean-up may find Java gone.
+    SIGTERM and SIGHUP unwind the block likewise, and then exit with the status that shells use.
     """
     in_main_thread = threading.current_thread() is threading.main_thread()
-    if not in_main_thread or signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
-        yield
-        return
-    interrupted = False
+    heeded = [
+        number
+        for number in (signal.SIGINT, *ENDING_SIGNALS)
+        if in_main_thread and signal.getsignal(number) != signal.SIG_IGN
+    ]
+    received: list[int] = []
 
-    def interrupt(*_: object) -> None:
-        nonlocal interrupted
-        interrupted = True
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
         logging.disable()
-        raise KeyboardInterrupt
+        # Only a person's second Ctrl-C cuts the clean-up short.
+        if len(received) == 1 or number == signal.SIGINT:
+            raise KeyboardInterrupt
 
-    before = signal.signal(signal.SIGINT, interrupt)
+    before = {number: signal.signal(number, interrupt) for number in heeded}
     try:
         yield
-    except Exception:
-        if interrupted:
+    except (Exception, KeyboardInterrupt):
+        if not received:
+            raise
+        if received[0] == signal.SIGINT:
             raise KeyboardInterrupt from None
-        raise
+        print(f"error: Ended by {signal.Signals(received[0]).name}.", file=sys.stderr)
+        sys.exit(128 + received[0])
     finally:
-        signal.signal(signal.SIGINT, before)
-        if interrupted:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if received:
             logging.disable(logging.NOTSET)

@@ -1,27 +1,36 @@
-"""What a run does about its earlier attempts: go on, do nothing, start afresh or refuse."""
+"""What a run does about its earlier attempts: go on, do nothing, start afresh or refuse.
+
+A checkpoint is deleted only when a newer checkpoint or a published model has replaced it.
+"""
 
 import logging
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from w2v_spark import storage
 from w2v_spark.core.arrays import Floats
 from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.round.state import State
-from w2v_spark.errors import DeadEndError, GateError, UserError
-from w2v_spark.model import Model
-from w2v_spark.model.formats.store import check_output, finish_publishing, load, read_manifest
+from w2v_spark.errors import DeadEndError, GateError, NothingToLearnError, UserError
+from w2v_spark.model import Model, load
+from w2v_spark.model.folder.finding import read_record
+from w2v_spark.model.folder.publishing import check_output, finish_publishing
 from w2v_spark.run.blocks import StoredBlocks
-from w2v_spark.run.checkpoints import Checkpoints
+from w2v_spark.run.checkpoints import Checkpoint, Checkpoints
 from w2v_spark.run.identity import Identity
 from w2v_spark.storage import redact
-from w2v_spark.storage.work import WorkFolder, discard_left
+from w2v_spark.storage.work import WorkFolder, discard_unless_in_use
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
 log = logging.getLogger(__name__)
+
+# By default, checkpoints are so far apart, and take at most this share of the time.
+LEAST_SECONDS, MOST_SHARE_OF_RUN = 60, 0.04
 
 
 def check_destination(settings: "Settings") -> None:
@@ -31,46 +40,62 @@ def check_destination(settings: "Settings") -> None:
 
 
 class Recovery:
-    """A run's checkpoints and any model that it has published. A dry run only looks at them."""
+    """A run's checkpoints, and any model that it has published."""
 
-    def __init__(self, settings: "Settings", earlier: Sequence[Model], dry_run: bool) -> None:
-        """`earlier` has the models of `--init-from` and `--previous`."""
+    def __init__(
+        self,
+        settings: "Settings",
+        base: Model | None,
+        previous: Model | None,
+        work: WorkFolder | None,
+    ) -> None:
+        """`base` and `previous` are the models of `--init-from` and `--previous`."""
         check_destination(settings)
-        self._output, self._overwrite = settings.output or "", settings.overwrite
-        store = Checkpoints(self._output, settings.checkpoint_seconds) if self._output else None
-        self._store = None if dry_run else store
-        latest = None
-        # Without --resume the checkpoint is only kept safe, until training begins afresh.
-        with suppress(*() if settings.resume else (UserError,)):
-            latest = store.latest(warns=settings.resume) if store else None
-        self._checkpoint = latest if settings.resume else None
-        self._blocks_folder = latest.blocks_folder if latest else None
-        self._resumed_folder: str | None = None
-        self._published = read_manifest(self._output) if settings.resume else None
-        self._is_in_place = any(model.manifest == self._published for model in earlier)
+        self._settings, self._output, self._work = settings, settings.output or "", work
+        self._store = Checkpoints(self._output) if self._output else None
+        # What this attempt may replace: the checkpoints that it found, and later its own.
+        self._standing: dict[str, Checkpoint | None] = {}
+        if self._store:
+            self._standing = dict.fromkeys(self._store.stems())
+            self._standing |= self._read_checkpoints(self._store)
+        # Those that could be this run's, the furthest first, and how the others differ.
+        whole = filter(None, self._standing.values())
+        self._matching = sorted(whole, key=lambda each: -len(each.state.history))
+        self._difference: str | None = None
+        # The checkpoint that training has resumed from or written.
+        self._current: Checkpoint | None = None
+        self._last_written = time.monotonic()
+        self._write_seconds: float | None = None
+        self._published = read_record(self._output) if settings.resume else None
+        # An update in place knows its own result by the data that it has learned, unless that
+        # check is off. Any other data is a new run, however alike its baskets are.
+        self._is_in_place = (
+            settings.learn_again if self._is_published(base) else self._is_published(previous)
+        )
 
     @property
     def stored_plan(self) -> Plan | None:
         """A resumed run keeps its plan, whatever the cluster is now."""
-        return self._checkpoint.state.plan if self._checkpoint else None
+        return self._matching[0].state.plan if self._matching else None
 
     def refuse_others(self, identity: Identity) -> None:
-        """Refuse to mix with another run. The more of the identity is known, the more it finds."""
+        """Refuse, if --resume alone would replace another run. Call it as the identity grows."""
         differs = self._difference_from_published(identity)
-        if differs and not self._overwrite:
+        if differs and not self._settings.overwrite:
             raise UserError(
                 f"The model at {redact(self._output)} is from another run: {differs}. "
                 "Add --overwrite to replace it, or choose another --output."
             )
-        if self._checkpoint is None or (self._published is not None and not differs):
-            return
-        # Epochs that were chosen then still count against any that are given now.
-        run, chosen = self._checkpoint.run, {"epochs": self._checkpoint.state.plan.epochs}
-        run = run | {"settings": chosen | run["settings"]}
-        if differs := identity.difference_from(run, is_finished=False):
+        for checkpoint in list(self._matching):
+            if difference := _difference_from(checkpoint, identity):
+                self._matching.remove(checkpoint)
+                self._difference = self._difference if checkpoint.is_rejected else difference
+        may_be_finished = self._published is not None and not differs
+        is_strict = self._settings.resume and not self._settings.overwrite
+        if is_strict and self._difference and not (self._matching or may_be_finished):
             raise UserError(
-                f"The checkpoint of {redact(self._output)} is from another run: {differs}. "
-                "Put that back, or leave out --resume to start afresh."
+                f"The checkpoint of {redact(self._output)} is from another run: "
+                f"{self._difference}. Put that back, or add --overwrite to start afresh."
             )
 
     def finished_model(self, identity: Identity) -> Model | None:
@@ -80,59 +105,117 @@ class Recovery:
             return None
         log.info("This run has already published %s: nothing to do", redact(self._output))
         finish_publishing(self._output)
-        self.forget()
+        self._remove([checkpoint.stem for checkpoint in self._matching])
         return load(self._output)
 
     def stored_state(
-        self, layout: Layout, work: WorkFolder | None
+        self, plan: Plan, layout: Layout
     ) -> tuple[State, Floats | StoredBlocks] | None:
-        checkpoint = self._checkpoint
-        parameters = checkpoint.parameters(layout, work) if checkpoint else None
-        if checkpoint is None or parameters is None:
-            self.forget()
-            return None
-        if isinstance(parameters, StoredBlocks):
-            self._resumed_folder = parameters.folder
-        log.info("Resuming after round %d", checkpoint.state.history[-1]["round"])
-        return checkpoint.state, parameters
+        """The furthest whole checkpoint of this run. The identity must have been whole."""
+        for checkpoint in self._matching:
+            if checkpoint.state.plan != plan:
+                continue
+            if (parameters := checkpoint.parameters(layout, self._work)) is not None:
+                log.info("Resuming after round %d", checkpoint.state.history[-1]["round"])
+                self._current = checkpoint
+                return checkpoint.state, parameters
+            log.warning("%s is damaged or gone, so the run does without it.", checkpoint.location)
+        if self._difference:
+            log.info("Another run's checkpoint stays until this run has one: %s", self._difference)
+        return None
 
-    def checkpoint(
-        self, identity: Identity, state: State, parameters: Floats | StoredBlocks
+    def checkpoint_if_due(
+        self,
+        identity: Identity,
+        state: State,
+        parameters: Callable[[], Floats | StoredBlocks],
+        expected_seconds: float,
     ) -> None:
-        if self._store and self._store.save_if_due(state, parameters, identity.to_json()):
-            blocks = parameters if isinstance(parameters, StoredBlocks) else None
-            self._vouch_for(blocks.folder if blocks else None)
+        """Parameters that are stored anyway take no seconds, and are always due."""
+        started, wait = time.monotonic(), self._settings.checkpoint_seconds
+        if wait is None:
+            wait = max(LEAST_SECONDS, (self._write_seconds or expected_seconds) / MOST_SHARE_OF_RUN)
+        if self._store is None or (expected_seconds and started - self._last_written < wait):
+            return
+        try:
+            self._current = self._store.save(state, parameters(), identity.to_json())
+        except OSError as error:
+            log.warning(
+                "Cannot write a checkpoint in %s: %s. The run goes on without it.",
+                *(redact(self._store.folder), error),
+            )
+            return
+        finally:
+            self._last_written = time.monotonic()
+        replaced = list(self._standing)
+        self._standing[self._current.stem] = self._current
+        self._remove(replaced)
+        self._write_seconds = self._last_written - started
+        round_ = state.history[-1]["round"]
+        log.info("Checkpoint after round %d (%.1f s)", round_, self._write_seconds)
 
-    def needed_folders(self) -> list[str]:
-        """The blocks that the checkpoint vouches for, which must outlive this attempt."""
-        return [self._blocks_folder] if self._blocks_folder else []
+    def needed_folders(self, look_again: bool = False) -> list[str]:
+        """The blocks of checkpoints, which must outlive this attempt."""
+        found = self._store.read_all() if look_again and self._store else self._standing
+        return [each.blocks_folder for each in found.values() if each and each.blocks_folder]
 
-    def forget(self) -> None:
-        if self._store:
-            self._store.remove()
-            self._vouch_for(None)
+    def note_published(self) -> None:
+        self._remove(list(self._standing))
 
     @contextmanager
-    def forgetting_dead_ends(self) -> Iterator[None]:
-        """A run that diverged or missed a gate would do so again, and block the corrected one."""
+    def noting_dead_ends(self) -> Iterator[None]:
+        """The checkpoint of a run that diverged or missed a gate must not block a corrected run."""
         try:
             yield
-        except (DeadEndError, GateError):
-            self.forget()
+        except (DeadEndError, NothingToLearnError):
+            if self._current:
+                self._remove([self._current.stem])
+            raise
+        except GateError:
+            if self._store and self._current:
+                log.info("The checkpoint stays, so the same run with other gates goes on from it.")
+                with suppress(OSError):
+                    self._store.mark_rejected(self._current)
             raise
 
-    def _vouch_for(self, folder: str | None) -> None:
-        # The blocks that it resumed from may lie in a work folder that this run does not sweep.
-        if self._resumed_folder:
-            discard_left(self._resumed_folder)
-        self._blocks_folder, self._resumed_folder = folder, None
+    def _read_checkpoints(self, store: Checkpoints) -> dict[str, Checkpoint | None]:
+        try:
+            found = store.read_all()
+        except UserError:
+            if self._settings.resume:
+                raise
+            return {}
+        # A record that a kill cut short is no loss while the one before it stands.
+        if found and not any(found.values()):
+            log.warning("%s is damaged, so the run does without it.", redact(store.folder))
+        return found
+
+    def _remove(self, stems: Collection[str]) -> None:
+        """What cannot be deleted now is tried again with the next checkpoint or attempt."""
+        if self._store is None or not stems:
+            return
+        with suppress(OSError, UserError):
+            self._store.remove(stems)
+            for checkpoint in [self._standing.pop(stem) for stem in stems]:
+                if checkpoint and (recorded := checkpoint.blocks_folder):
+                    # If both places have the blocks, the recorded ones are another output's.
+                    here = self._work.moved_here(recorded) if self._work else recorded
+                    discard_unless_in_use(here if storage.kind(here) else recorded)
+            if not self._standing:
+                self._store.remove_if_empty()
+
+    def _is_published(self, model: Model | None) -> bool:
+        return bool(
+            model and self._published and model.record.published == self._published.published
+        )
 
     def _difference_from_published(self, identity: Identity) -> str | None:
         if self._published is None:
             return None
-        earlier = self._published.get("run", {}) | {"settings": self._published.get("settings", {})}
-        if self._is_in_place:
-            # A run in place that has finished finds its own result as the model before it.
-            parts = [part for part in ("base", "aligned_to") if earlier.get(part)]
-            earlier |= {part: identity.digests[part] for part in parts}
-        return identity.difference_from(earlier, is_finished=True)
+        return identity.difference_from_model(self._published, self._is_in_place)
+
+
+def _difference_from(checkpoint: Checkpoint, identity: Identity) -> str | None:
+    # Epochs that were chosen then still count against any that are given now.
+    settings = {"epochs": checkpoint.state.plan.epochs} | checkpoint.run["settings"]
+    return identity.difference_from(checkpoint.run | {"settings": settings}, is_finished=False)

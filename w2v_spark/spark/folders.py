@@ -1,16 +1,18 @@
-"""The folders through which a run's processes pass bytes, which is far cheaper than the JVM."""
+"""Which folders a run's processes can all use."""
 
 import tempfile
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 from pyspark.sql import SparkSession
 
 from w2v_spark import storage
 from w2v_spark.errors import UserError
 from w2v_spark.spark.cluster import is_local, task_slots
+from w2v_spark.spark.files import write_parquet
 from w2v_spark.spark.parcels import Parcels
-from w2v_spark.storage.work import WorkFolder
+from w2v_spark.storage.work import WorkFolder, discard, work_file
 
 
 @contextmanager
@@ -26,36 +28,39 @@ def local_folder(spark: SparkSession) -> Iterator[WorkFolder | None]:
         yield WorkFolder(folder)
 
 
-def why_unshared(spark: SparkSession, folder: WorkFolder, is_sparks: bool) -> str | None:
-    """Why the driver and the executors cannot pass files through this folder; None if they can.
-
-    If it `is_sparks`, as one beside the output is, PyArrow must also find what Spark's connector
-    wrote there. Its own settings could otherwise take the same URI to another store.
-    """
-    place = folder.new("probe")
-    question = storage.join(place, "driver")
-
-    def answer(number: int) -> str | None:
-        try:
-            storage.write_bytes(storage.join(place, str(number)), storage.read_bytes(question))
-        except (OSError, UserError) as error:
-            return f"an executor cannot use it ({error})"
-        return None
-
-    slots = task_slots(spark)
+def why_unshared(spark: SparkSession, folder: WorkFolder) -> str | None:
+    """Why the driver does not get what the executors write to this folder; None if it does."""
+    write = _write_as_tasks if folder.is_mounted else _write_as_spark
     try:
-        with nullcontext() if is_sparks else storage.arrow_only():
-            storage.write_bytes(question, b"?")
-            try:
-                failures = Parcels.numbers(spark, slots).map(answer).collect()
-                if problem := next(filter(None, failures), None):
-                    return problem
-                with storage.arrow_only():
-                    is_seen = len(storage.list_files(place)) > slots
-            finally:
-                storage.delete(place)
-                if not storage.list_files(folder.uri):
-                    storage.delete(folder.uri)
+        place = folder.new("probe")
+        try:
+            problem = write(spark, place)
+            is_seen = bool(storage.list_files(place))
+        finally:
+            discard(place)
     except (OSError, UserError) as error:
         return f"the driver cannot use it ({error})"
-    return None if is_seen else "the driver does not see what the executors write there"
+    return problem or (None if is_seen else "the driver does not see what executors write there")
+
+
+def _write_as_tasks(spark: SparkSession, place: str) -> str | None:
+    def write(_: int) -> str | None:
+        try:
+            with work_file(storage.join(place, uuid.uuid4().hex)):
+                return None
+        except FileNotFoundError:
+            return "it is not on a disk that the executors have mounted"
+        except OSError as error:
+            return (
+                f"an executor cannot write there ({error}). Executors must run as the driver's user"
+            )
+
+    return next(filter(None, Parcels.numbers(spark, task_slots(spark)).map(write).collect()), None)
+
+
+def _write_as_spark(spark: SparkSession, place: str) -> str | None:
+    try:
+        write_parquet(spark.range(0, 1, 1, 1), place)
+    except OSError as error:
+        return f"the executors cannot use it ({error})"
+    return None

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark.sql.types import StructType
 
 from w2v_spark import storage
 from w2v_spark.core.arrays import Ints
@@ -68,24 +69,27 @@ class Parcels(Generic[T]):
 
     def exchange(self: "Parcels[tuple[int, int, U]]", tasks: int) -> "Parcels[U]":
         """Send each `(task, rank, value)` to its task, where values arrive by rank."""
+        return delivered(self.addressed_rows(tasks), tasks)
+
+    def addressed_rows(self: "Parcels[tuple[int, int, Any]]", tasks: int) -> DataFrame:
+        """Each `(task, rank, value)` as rows, for `delivered`."""
         routes = _routes(tasks).tolist()
-        rows = self.map(lambda item: (routes[item[0]], *item[1:]))._rows(_ROW_BYTES)
-        arrived = rows.repartition(tasks, "route").sortWithinPartitions("route", "rank", "origin")
-        return Parcels(arrived.select("data"), _unpack_batches)
+        return self.map(lambda item: (routes[item[0]], *item[1:]))._rows(_ROW_BYTES)
+
+    def to_frame(self: "Parcels[pa.RecordBatch]", schema: str | StructType) -> DataFrame:
+        read = self.read
+        return self.frame.mapInArrow(lambda batches: iter(read(batches)), schema)
 
     def collect(self) -> list[T]:
         rows = self.map(lambda value: (0, 0, value))._rows(_COLLECTED_ROW_BYTES)
         return list(_unpack(row[-1] for row in rows.collect()))
 
     def keep(self: "Parcels[tuple[int, U]]", folder: WorkFolder | None) -> "Kept[U]":
-        """Keep each `(key, value)` for later jobs: in the folder, or else in Spark's cache."""
-        if folder:
+        """Keep each `(key, value)` for later jobs: in a mounted folder, or in Spark's cache."""
+        if folder and folder.is_mounted:
             return self.store(folder)
         rows = self.map(lambda item: (0, item[0], item))._rows(_ROW_BYTES).select("rank", "data")
-        # A server that will not cache computes the values again, to the same result.
-        with suppress(*SPARK_ERRORS):
-            rows.persist()
-        return _Cached(rows)
+        return _Cached(rows, cache(rows))
 
     def store(self: "Parcels[tuple[int, U]]", folder: WorkFolder) -> "Stored[U]":
         """Run the job now, with each task writing its `(key, value)` items to a file."""
@@ -99,12 +103,7 @@ class Parcels(Generic[T]):
         )
 
     def _rows(self: "Parcels[tuple[int, int, Any]]", row_bytes: int) -> DataFrame:
-        read = self.read
-
-        def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            return _pack(read(batches), row_bytes)
-
-        return self.frame.mapInArrow(pack, _SCHEMA)
+        return self.then(lambda items: _pack(items, row_bytes)).to_frame(_SCHEMA)
 
 
 class Kept(Protocol[T]):
@@ -136,10 +135,13 @@ class Stored(Generic[T]):
     def read(self, keys: range) -> Iterator[tuple[int, T]]:
         return read_bundles(self.bundles, keys)
 
+    def distinct_keys(self) -> list[int]:
+        keys: list[int] = np.unique(np.concatenate([each.keys for each in self.bundles])).tolist()
+        return keys
+
     def select(self, keys: range | None = None) -> Parcels[tuple[int, T]]:
         assert self.spark is not None
-        present = np.unique(np.concatenate([bundle.keys for bundle in self.bundles]))
-        chosen = present.tolist() if keys is None else keys
+        chosen = self.distinct_keys() if keys is None else keys
         most_tasks = 4 * task_slots(self.spark) if keys is None else None
         numbers = Parcels.numbers(self.spark, len(chosen), most_tasks)
         return numbers.flat_map(lambda at: self.read(range(chosen[at], chosen[at] + 1)))
@@ -157,23 +159,50 @@ class Stored(Generic[T]):
 @dataclass(frozen=True, eq=False)
 class _Cached(Generic[T]):
     rows: DataFrame
+    uncache: Callable[[], None]
 
     def select(self, keys: range | None = None) -> Parcels[tuple[int, T]]:
         rows = self.rows
         if keys is not None:
             rows = rows.where(rows["rank"].between(keys.start, keys.stop - 1))
-        return Parcels(rows.select("data"), _unpack_batches)
+        return unpacked(rows)
 
     def fetch(self, keys: range) -> list[tuple[int, T]]:
-        rows = self.rows.where(self.rows["rank"].between(keys.start, keys.stop - 1))
-        return list(_unpack(row[0] for row in rows.select("data").collect()))
+        return fetched(self.rows.where(self.rows["rank"].between(keys.start, keys.stop - 1)))
 
     def nbytes(self) -> int:
         return int(self.rows.agg(functions.sum(functions.length("data"))).collect()[0][0] or 0)
 
     def release(self) -> None:
+        self.uncache()
+
+
+def cache(rows: DataFrame) -> Callable[[], None]:
+    """Keep the rows in Spark's cache, until the function that is returned is called."""
+    # A server that will not cache computes the rows again, to the same result.
+    with suppress(*SPARK_ERRORS):
+        rows.persist()
+
+    def uncache() -> None:
         with suppress(*SPARK_ERRORS):
-            self.rows.unpersist()
+            rows.unpersist()
+
+    return uncache
+
+
+def delivered(rows: DataFrame, tasks: int) -> Parcels[Any]:
+    """The values of addressed rows, each in its task."""
+    return unpacked(
+        rows.repartition(tasks, "route").sortWithinPartitions("route", "rank", "origin")
+    )
+
+
+def unpacked(rows: DataFrame) -> Parcels[Any]:
+    return Parcels(rows.select("data"), _unpack_batches)
+
+
+def fetched(rows: DataFrame) -> list[Any]:
+    return list(_unpack(row[0] for row in rows.select("data").collect()))
 
 
 def tasks_for(spark: SparkSession, pieces: int) -> int:

@@ -1,73 +1,179 @@
-"""A folder that the driver and all executors of a run can read and write."""
+"""The work folder of a run, in which each attempt has subfolders of its own.
+
+A subfolder's name has its kind, the id of the attempt that made it, and a random part. So an
+attempt can tell its own files from those of another attempt, which may still be running.
+"""
 
 import errno
+import hashlib
 import os
 import re
+import shutil
+import socket
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import pyarrow as pa
+from typing import BinaryIO
 
 from w2v_spark import storage
 
-_OWN_FOLDER = re.compile(r"(?P<folder>(?P<kind>[a-z]+)-[0-9a-f]{32})/")
+_ENTRY = re.compile(r"(?P<kind>[a-z]+)-(?P<attempt>[0-9a-f]{16})[0-9a-f]{16}")
+_LOCK = "lock"
+
+
+def _random_id() -> str:
+    return uuid.uuid4().hex[-16:]
 
 
 @dataclass(frozen=True)
 class WorkFolder:
-    """`uri` is an absolute path or a URI, which PyArrow opens since executors have nothing else."""
+    """`uri` is an absolute path, which tasks open themselves, or a URI, which only Spark opens."""
 
     uri: str
+    attempt: str = field(default_factory=_random_id)
+
+    @property
+    def is_mounted(self) -> bool:
+        return not storage.is_remote(self.uri)
 
     def new(self, kind: str) -> str:
-        """A subfolder that nothing has used, so that no task meets an earlier attempt's files."""
-        return storage.join(self.uri, f"{kind}-{uuid.uuid4().hex}")
+        """A new subfolder. Only the driver makes one, so a task that lacks the mount fails."""
+        subfolder = storage.join(self.uri, f"{kind}-{self.attempt}{_random_id()}")
+        if self.is_mounted:
+            with _naming_a_full_disk(self.uri):
+                Path(self.uri).mkdir(0o700, parents=True, exist_ok=True)
+                Path(subfolder).mkdir(0o700)
+        return subfolder
 
-    def own(self, subfolder: str) -> str:
-        """The subfolder of that name here. A path to it may have been spelt otherwise before."""
-        return storage.join(self.uri, subfolder.partition("?")[0].rpartition("/")[2])
+    def moved_here(self, subfolder: str) -> str:
+        """Where a subfolder would be if its work folder had been moved to this place."""
+        return storage.join(self.uri, name_of(subfolder))
 
-    def sweep(self, kind: str | None = None, spared: Collection[str] = ()) -> None:
-        """Delete the subfolders of this kind or of all, and the folder if that empties it."""
-        with storage.arrow_only():
-            names = list(storage.list_files(self.uri))
-            found = (_OWN_FOLDER.match(name) for name in names)
-            own = {each["folder"] for each in found if each and kind in (None, each["kind"])}
-            for folder in {storage.join(self.uri, name) for name in own} - set(
-                map(self.own, spared)
-            ):
-                storage.delete(folder)
-            if not storage.list_files(self.uri):
-                storage.delete(self.uri)
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Within the block, other attempts can see that this one is running."""
+        if not self.is_mounted:
+            yield
+            return
+        from filelock import FileLock  # Executors need not have it.
+
+        Path(self.uri).mkdir(0o700, parents=True, exist_ok=True)
+        lock = FileLock(self._lock_file(self.attempt), mode=0o600)
+        # Some mounts have no locks. Their files then wait for a published model to replace them.
+        with suppress(NotImplementedError, OSError):
+            lock.acquire(blocking=False)
+        try:
+            yield
+        finally:
+            lock.release()
+            self._lock_file(self.attempt).unlink(missing_ok=True)
+
+    def attempts(self) -> set[str]:
+        """The attempts that have something here."""
+        return {entry["attempt"] for entry in self._entries()}
+
+    def has_died(self, attempt: str) -> bool:
+        """Whether it ran on this machine, and ended without cleaning up."""
+        lock_file = self._lock_file(attempt)
+        return self.is_mounted and lock_file.exists() and not _is_locked(lock_file)
+
+    def is_running(self, attempt: str) -> bool:
+        """False also where locks cannot tell, as in an object store."""
+        locks = Path(self.uri).glob(f"{_LOCK}-{attempt}*") if self.is_mounted else ()
+        return any(map(_is_locked, locks))
+
+    def sweep(
+        self, attempts: Collection[str], spared: Collection[str], kind: str | None = None
+    ) -> None:
+        """Delete what these attempts left, of one kind or of all, but for the spared subfolders."""
+        spared_names = set(map(name_of, spared))
+        # A lock goes last, so that a sweep that is cut short can be taken up again.
+        for entry in sorted(self._entries(), key=lambda entry: entry["kind"] == _LOCK):
+            is_wanted = entry["attempt"] in attempts and kind in (None, entry["kind"])
+            if is_wanted and entry[0] not in spared_names:
+                discard(storage.join(self.uri, entry[0]))
+
+    def remove_if_empty(self) -> None:
+        if self.is_mounted:
+            with suppress(OSError):
+                Path(self.uri).rmdir()
+        elif not storage.list_files(self.uri):
+            storage.delete(self.uri)
+
+    def _entries(self) -> list[re.Match[str]]:
+        if not self.is_mounted:
+            names = {name.partition("/")[0] for name in storage.list_files(self.uri)}
+        else:
+            names = {path.name for path in Path(self.uri).glob("*")}
+        return [entry for entry in map(_ENTRY.fullmatch, names) if entry]
+
+    def _lock_file(self, attempt: str) -> Path:
+        # On some mounts a lock shows only on the machine that took it, so the name says which.
+        machine = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:16]
+        return Path(self.uri, f"{_LOCK}-{attempt}{machine}")
 
 
-def discard(folder: str) -> None:
-    with storage.arrow_only():
-        storage.delete(folder)
+def name_of(subfolder: str) -> str:
+    return subfolder.partition("?")[0].rpartition("/")[2]
 
 
-def discard_left(subfolder: str) -> None:
-    """Delete a local subfolder that an earlier attempt made, and its folder if that empties it."""
-    path = Path(subfolder)
-    if not storage.is_remote(subfolder) and _OWN_FOLDER.fullmatch(f"{path.name}/"):
-        with suppress(OSError):
+def discard(place: str) -> None:
+    """Delete a subfolder of a work folder, if it is there."""
+    if storage.is_remote(place):
+        storage.delete(place)
+    elif Path(place).is_file():
+        Path(place).unlink(missing_ok=True)
+    else:
+        # A cancelled task may add a file during the first pass.
+        shutil.rmtree(place, ignore_errors=True)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(place)
+
+
+def discard_unless_in_use(subfolder: str) -> None:
+    """Delete another attempt's subfolder, wherever it is, unless that attempt is running."""
+    if entry := _ENTRY.fullmatch(name := name_of(subfolder)):
+        folder = WorkFolder(subfolder.replace(f"/{name}", ""))
+        if not folder.is_running(entry["attempt"]):
             discard(subfolder)
-            path.parent.rmdir()
+            folder.remove_if_empty()
 
 
 @contextmanager
-def work_file(uri: str) -> Iterator[pa.NativeFile]:
-    """A new file in a work folder. A failure to write it names the place."""
+def work_file(uri: str) -> Iterator[BinaryIO]:
+    """A new file in a subfolder. On a mounted disk, only its owner may read it."""
+    if storage.is_remote(uri):
+        with storage.writer(uri) as remote:
+            yield remote
+        return
+    with (
+        _naming_a_full_disk(str(Path(uri).parents[1])),
+        open(uri, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file,
+    ):
+        yield file
+
+
+def _is_locked(path: Path) -> bool:
+    from filelock import FileLock, Timeout
+
     try:
-        with storage.arrow_only(), storage.writer(uri) as file:
-            yield file
+        with FileLock(path, mode=0o600).acquire(blocking=False):
+            return False
+    except (Timeout, PermissionError):
+        return True
+    except (NotImplementedError, OSError):
+        return False
+
+
+@contextmanager
+def _naming_a_full_disk(folder: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        folder = storage.redact(uri).partition("?")[0].rsplit("/", 2)[0]
         raise OSError(
             f"Cannot write to {folder}: {os.strerror(error.errno)}. Make room there, or name "
             "another place with SPARK_LOCAL_DIRS or --work-dir."

@@ -10,56 +10,19 @@ from pyspark import TaskContext
 
 import w2v_spark
 from tests.planted import topic_sentences
+from tests.stages.train.runs import SETTINGS, Killed, assert_same, names, train
 from w2v_spark import GateError, Settings, UserError, pipeline
 from w2v_spark.core.plan import choices
-from w2v_spark.stages.train import on_driver, places, plan
+from w2v_spark.stages.train import places, plan
+from w2v_spark.stages.train.homes import on_driver
 
 pytestmark = pytest.mark.spark
-
-# At 300 dimensions, these 2,000 words make six blocks.
-SETTINGS = {"dim": 300, "sample": 0, "epochs": 1, "min_count": 1, "warmup_tokens": 900}
-SETTINGS |= {"partitions": 3, "rounds": 2}
-
-
-class Killed(Exception):
-    pass
-
-
-@pytest.fixture(scope="module")
-def corpus(tmp_path_factory):
-    path = tmp_path_factory.mktemp("homes") / "corpus.txt"
-    path.write_text("\n".join(topic_sentences(1500, topics=200)))
-    return path
-
-
-@pytest.fixture(scope="module")
-def expected(spark, corpus):
-    return train(spark, corpus, output=corpus.with_name("model"))
 
 
 @pytest.fixture
 def as_on_a_cluster(monkeypatch):
     """No folder is shared, so everything goes through Spark."""
     monkeypatch.setattr(places, "local_folder", lambda _: nullcontext())
-
-
-def train(spark, corpus, stop_in=None, **settings):
-    def watch(state):
-        if state.history and state.history[-1]["round"] == stop_in:
-            raise Killed
-
-    return pipeline.run(spark.read.text(str(corpus)), Settings(**SETTINGS | settings), watch)
-
-
-def assert_same(model, other):
-    assert model.words == other.words
-    np.testing.assert_array_equal(model.vectors, other.vectors)
-    outputs = [each.tree.vectors if each.tree else each.output_vectors for each in (model, other)]
-    np.testing.assert_array_equal(*outputs)
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 def test_the_executors_publish_the_drivers_vectors_and_clean_up(spark, corpus, expected, tmp_path):
@@ -140,14 +103,16 @@ def test_the_plans_memory_counts_the_earlier_models(spark, corpus, expected, tmp
     assert both - alone == pytest.approx(4.8 + 2.4 + 32, abs=1.5)
 
 
-def test_a_missed_gate_leaves_only_the_users_own_in_the_work_folder(spark, corpus, tmp_path):
+def test_a_published_model_leaves_only_the_users_own_in_the_work_folder(spark, corpus, tmp_path):
     (tmp_path / "work").mkdir()
     (tmp_path / "work/notes.txt").write_text("mine")
     (tmp_path / "pairs").write_text("t0w1 t0w2 0\nt1w1 t1w2 1\nt0w1 t1w1 9\n")
     where = {"parameters": "executors", "work_dir": tmp_path / "work", "output": tmp_path / "model"}
     with pytest.raises(GateError):
         train(spark, corpus, rounds=1, min_scores={tmp_path / "pairs": 0.99}, **where)
-    assert (names(tmp_path), names(tmp_path / "work")) == (["pairs", "work"], ["notes.txt"])
+    train(spark, corpus, rounds=1, **where)
+    assert names(tmp_path) == ["model", "pairs", "work"]
+    assert names(tmp_path / "work") == ["notes.txt"]
 
 
 def test_a_work_folder_that_cannot_be_written_is_refused_before_reading(spark, corpus, caplog):

@@ -1,5 +1,6 @@
 """The shape of the parameters, and the row blocks in which they are stored, sent and merged."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,20 +42,40 @@ class Layout:
             for start in range(begin, end, step)
         ]
 
+    def blocks_between(self, start: int, stop: int) -> list[int]:
+        """The blocks that have any of these rows."""
+        return [
+            n for n, block in enumerate(self.blocks) if block.start < stop and start < block.stop
+        ]
+
     def split(self, rows: Ints) -> list[tuple[int, slice]]:
         """For ascending rows: each block that has some, and which of them."""
         cuts = np.searchsorted(rows, [block.start for block in self.blocks] + [self.rows]).tolist()
         spans = enumerate(map(slice, cuts[:-1], cuts[1:]))
         return [(number, span) for number, span in spans if span.start < span.stop]
 
-    def initial(self, number: int, seed: int) -> Floats:
-        """A block before training: small random inputs, or outputs of zero."""
+    def within_blocks(self, rows: Ints) -> Iterator[tuple[int, Ints]]:
+        """For ascending rows: each block that has some, and their places in it."""
+        return ((n, rows[span] - self.blocks[n].start) for n, span in self.split(rows))
+
+    def scatter(self, rows: Ints, values: Floats) -> Iterator[tuple[int, tuple[Ints, Floats]]]:
+        """For rows in any order: each block that has some, and their places and values."""
+        order = np.argsort(rows)
+        for number, span in self.split(rows[order]):
+            yield number, (rows[order[span]] - self.blocks[number].start, values[order[span]])
+
+    def initial(
+        self, number: int, seed: int, carried: Iterable[tuple[Ints, Floats]] = ()
+    ) -> Floats:
+        """A block before training: small random inputs or zero outputs, but for carried rows."""
         block = self.blocks[number]
         rows = np.zeros((block.stop - block.start, self.dim), np.float32)
         if block.start < self.words:
             np.random.default_rng([seed, number]).random(out=rows, dtype=np.float32)
             rows -= 0.5
             rows *= 2 / self.dim
+        for places, values in carried:
+            rows[places] = values
         return rows
 
     def initial_matrix(self, seed: int) -> Floats:

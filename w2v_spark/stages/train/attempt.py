@@ -12,11 +12,13 @@ from w2v_spark.run.identity import Identity
 from w2v_spark.run.recovery import Recovery
 from w2v_spark.run.refine import settle_fits
 from w2v_spark.run.review import Review
+from w2v_spark.run.signals import unwinding_on_termination
 from w2v_spark.spark.cluster import BOUNDED_BATCHES, preferring
+from w2v_spark.spark.descriptions import describe, described
 from w2v_spark.spark.errors import plain_user_errors
 from w2v_spark.spark.hadoop import hadoop_storage
 from w2v_spark.spark.probe import Workers, probe_workers
-from w2v_spark.stages.train.places import Places
+from w2v_spark.stages.train.places import Places, work_folder_of
 from w2v_spark.stages.train.plan import check_kernel
 
 if TYPE_CHECKING:
@@ -42,23 +44,31 @@ class Attempt:
         cls, spark: SparkSession, settings: "Settings", dry_run: bool, cleanup: ExitStack
     ) -> "Attempt":
         """Refuse all that can be refused without the data. The attempt ends with `cleanup`."""
-        for block in plain_user_errors(), hadoop_storage(spark), preferring(spark, BOUNDED_BATCHES):
+        for block in (
+            unwinding_on_termination(),
+            plain_user_errors(),
+            hadoop_storage(spark),
+            preferring(spark, BOUNDED_BATCHES),
+            described(spark, "check the executors"),
+        ):
             cleanup.enter_context(block)
         earlier = load(settings.init_from) if settings.init_from else None
         base = earlier.as_trained() if earlier else None
         if base:
-            settings = settings.continuing(base.dim, base.manifest.get("settings", {}))
+            settings = settings.continuing(base.dim, base.record.settings)
         settings = settle_fits(settings, earlier)
         review = Review(settings, earlier)
         identity = Identity.of(settings, base, review.previous)
-        recovery = Recovery(settings, [m for m in (earlier, review.previous) if m], dry_run)
+        work = work_folder_of(settings)
+        recovery = Recovery(settings, earlier, review.previous, work)
         recovery.refuse_others(identity)
 
         tokenizer = base.tokenizer.name if base else settings.tokenizer
         workers = probe_workers(spark, libraries_for(tokenizer))
         check_kernel(settings.kernel, workers)
-        places = Places(spark, settings, recovery.needed_folders, cleanup, dry_run)
-        cleanup.enter_context(recovery.forgetting_dead_ends())
+        places = Places(spark, settings, work, recovery, cleanup, dry_run)
+        cleanup.enter_context(recovery.noting_dead_ends())
+        describe(spark, "read and count the input")
         return cls(spark, settings, earlier, base, identity, review, recovery, workers, places)
 
     @property

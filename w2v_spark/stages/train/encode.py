@@ -17,6 +17,7 @@ from w2v_spark.core.vocabulary import WordIndex
 from w2v_spark.errors import NothingToLearnError
 from w2v_spark.run.start import Start
 from w2v_spark.spark.cluster import task_slots
+from w2v_spark.spark.descriptions import describe
 from w2v_spark.spark.parcels import Kept, tasks_for
 from w2v_spark.spark.share import Shared, share
 from w2v_spark.stages.corpus.prepare import Corpus
@@ -53,8 +54,9 @@ def encode(
     folder: WorkFolder | None,
     cleanup: ExitStack,
 ) -> Cells:
-    """The cells are kept in the folder, or else in Spark's cache, until `cleanup` ends."""
+    """The cells are kept in a mounted folder, or else in Spark's cache, until `cleanup` ends."""
     spark, max_sentence_length = corpus.tokens.spark, settings.max_sentence_length
+    describe(spark, "encode the corpus and deal it to cells")
     index = share(spark, WordIndex.of(corpus.vocabulary.words))
     ids = share(spark, start.ids.astype(np.int32))
     counts = start.vocabulary.counts

@@ -1,16 +1,16 @@
 """The folders of a run: where its processes pass bytes, and where executors keep parameters."""
 
 import hashlib
-import logging
 import uuid
-from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pyspark.sql import SparkSession
 
 from w2v_spark import storage
 from w2v_spark.errors import UserError
+from w2v_spark.run.recovery import Recovery
 from w2v_spark.spark.folders import local_folder, why_unshared
 from w2v_spark.storage import outputs
 from w2v_spark.storage.work import WorkFolder
@@ -18,79 +18,100 @@ from w2v_spark.storage.work import WorkFolder
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
-log = logging.getLogger(__name__)
-
 _REMEDY = (
-    "Give --work-dir, a folder or a bucket that the driver and every executor can read and "
-    "write, or --parameters driver."
+    "Give --work-dir: a URI that Spark can write, such as hdfs:///tmp/w2v, or a disk that every "
+    "machine mounts. Or give --parameters driver and no --work-dir."
 )
 
 
-class Places:
-    """`passing` is a folder that all processes share, if one is known. `work` outlives a crash.
+def work_folder_of(settings: "Settings") -> WorkFolder | None:
+    """Where the work folder would be. Earlier attempts may have left something there."""
+    output, work_dir = settings.output, settings.work_dir
+    if work_dir:
+        outputs.check_outside(work_dir, output)
+        # Runs may share a --work-dir, so each output has a folder inside it.
+        name = storage.resolve(output) if output else uuid.uuid4().hex
+        uri = storage.join(work_dir, f"w2v-{hashlib.sha256(name.encode()).hexdigest()[:16]}")
+    elif output:
+        uri = storage.sibling(output, ".work")
+    else:
+        return None
+    return WorkFolder(uri if storage.is_remote(uri) else storage.resolve(uri))
 
-    At the end the work folder is emptied, but for the subfolders that `spared` then names.
+
+class Places:
+    """`passing` is a mounted folder in which to keep the corpus, if the run can count on one.
+
+    `work` is the work folder, once it has been opened. At the end, this attempt's files in it are
+    deleted, but for the blocks of a checkpoint.
     """
 
     def __init__(
         self,
         spark: SparkSession,
         settings: "Settings",
-        spared: Callable[[], Collection[str]],
+        named: WorkFolder | None,
+        recovery: Recovery,
         cleanup: ExitStack,
         dry_run: bool,
     ) -> None:
-        self._spark, self._settings, self._dry_run = spark, settings, dry_run
-        self._spared = spared
+        self._spark, self._named, self._recovery, self._dry_run = spark, named, recovery, dry_run
+        self._holds, self._found = ExitStack(), set[str]()
         self.passing = cleanup.enter_context(local_folder(spark))
         self.work: WorkFolder | None = None
-        uri = self._work_uri()
-        # Where the work folder is or would be. An earlier attempt may have used it.
-        self.named = WorkFolder(uri) if uri else None
-        if not dry_run:
-            cleanup.callback(self._sweep)
+        if named and not dry_run:
+            cleanup.callback(self._leave, named)
+            self._sweep_the_dead(named)
         is_wanted = settings.parameters == "executors" or settings.work_dir
         if is_wanted and (problem := self.open_work()):
             raise UserError(f"{problem}. {_REMEDY}")
 
-    @property
-    def passes_locally(self) -> bool:
-        """Whether tasks can read a few rows of a file in `passing`, without fetching all of it."""
-        return self.passing is not None and not storage.is_remote(self.passing.uri)
+    def for_rows(self) -> WorkFolder | None:
+        """A mounted folder through which a round's rows can pass, which is cheaper than Spark."""
+        if self.passing or not (self._named and self._named.is_mounted):
+            return self.passing
+        return None if self._problem else self._named
 
     def open_work(self) -> str | None:
-        """Set `work`, or say why there can be none. A dry run takes the folder on trust."""
-        if self.work:
-            return None
-        folder = self.named
-        if folder is None:
+        """Set `work`, or say why there can be none."""
+        if self._named is None:
             self.work = self.passing
             return None if self.work else "With no --output, the executors have no work folder"
-        if self._dry_run:
-            self.work = folder
-        elif problem := why_unshared(self._spark, folder, not self._settings.work_dir):
-            return storage.redact(f"The work folder {folder.uri} will not do, as {problem}")
-        else:
-            self.work, self.passing = folder, self.passing or folder
-            self._sweep()
+        if problem := self._problem:
+            return f"The work folder {storage.redact(self._named.uri)} will not do, as {problem}"
+        self.work = self._named
+        if self.work.is_mounted and not self._dry_run:
+            self.passing = self.passing or self.work
         return None
 
-    def _work_uri(self) -> str | None:
-        output, work_dir = self._settings.output, self._settings.work_dir
-        if work_dir:
-            outputs.check_outside(work_dir, output)
-            # Runs may share a work folder, and each attempt at one run finds its own subfolder.
-            name = storage.resolve(output) if output else uuid.uuid4().hex
-            uri = storage.join(work_dir, f"w2v-{hashlib.sha256(name.encode()).hexdigest()[:16]}")
-        elif output:
-            uri = storage.sibling(output, ".work")
-        else:
-            return None
-        return uri if storage.is_remote(uri) else storage.resolve(uri)
+    def note_published(self) -> None:
+        """The model replaces the work of the attempts before this one."""
+        if named := self._named:
+            with suppress(OSError, UserError):
+                if ended := {each for each in self._found if not named.is_running(each)}:
+                    named.sweep(ended, self._recovery.needed_folders(look_again=True))
 
-    def _sweep(self) -> None:
-        # Litter must not hide the run's own failure, and the next run sweeps again.
+    @cached_property
+    def _problem(self) -> str | None:
+        """A dry run writes nothing, and so takes the folder on trust."""
+        assert self._named is not None
+        if self._dry_run:
+            return None
+        try:
+            self._holds.enter_context(self._named.held())
+        except OSError as error:
+            return f"the driver cannot use it ({error})"
+        return why_unshared(self._spark, self._named)
+
+    def _sweep_the_dead(self, named: WorkFolder) -> None:
         with suppress(OSError, UserError):
-            # PyArrow is not tried on a store that only Spark's connector may know.
-            if self.named and (self.work or storage.kind(self.named.uri)):
-                self.named.sweep(spared=self._spared())
+            self._found = named.attempts()
+            if dead := set(filter(named.has_died, self._found)):
+                named.sweep(dead, self._recovery.needed_folders(look_again=True))
+
+    def _leave(self, named: WorkFolder) -> None:
+        # Litter must not hide the run's own failure, and a later run sweeps it.
+        with suppress(OSError, UserError):
+            with self._holds:
+                named.sweep([named.attempt], self._recovery.needed_folders())
+            named.remove_if_empty()

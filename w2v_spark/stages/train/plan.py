@@ -43,15 +43,12 @@ class Planner:
     start: Start
     work: Workload
     workers: Workers
-    is_local: bool
     loaded: int
 
     @classmethod
-    def of(
-        cls, settings: "Settings", start: Start, workers: Workers, is_local: bool, loaded: int
-    ) -> "Planner":
+    def of(cls, settings: "Settings", start: Start, workers: Workers, loaded: int) -> "Planner":
         work = Workload(form_of(settings), start.corpus_counts, settings.dim)
-        return cls(settings, start, work, workers, is_local, loaded)
+        return cls(settings, start, work, workers, loaded)
 
     def plan(self) -> Plan:
         settings = self.settings

@@ -3,38 +3,44 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from w2v_spark.core.arrays import Floats
 from w2v_spark.core.plan.costs import Site
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.round.state import State
 from w2v_spark.core.round.train import RoundJob
-from w2v_spark.errors import DeadEndError
+from w2v_spark.errors import NothingToLearnError
 from w2v_spark.run.blocks import StoredBlocks
 from w2v_spark.run.identity import Identity
 from w2v_spark.run.origin import Origin
+from w2v_spark.spark.descriptions import describe
+from w2v_spark.spark.mail import ShuffleSweeper
 from w2v_spark.stages.train.attempt import Attempt
 from w2v_spark.stages.train.encode import Cells
-from w2v_spark.stages.train.on_driver import DriverHome
-from w2v_spark.stages.train.on_executors import ExecutorsHome
+from w2v_spark.stages.train.homes import Home
+from w2v_spark.stages.train.homes.in_spark import SparkHome
+from w2v_spark.stages.train.homes.on_driver import DriverHome
+from w2v_spark.stages.train.homes.on_mount import MountHome
 from w2v_spark.stages.train.places import Places
 from w2v_spark.stages.train.plan import Planner
-from w2v_spark.stages.train.replicas import Home
 from w2v_spark.storage.work import WorkFolder
 
 log = logging.getLogger(__name__)
 
 
 def choose_site(planner: Planner, plan: Plan, places: Places) -> Site:
-    wish = planner.settings.parameters
+    wish, has_folder = planner.settings.parameters, places.for_rows() is not None
     on_driver = wish != "executors"
     # Without an output, the model has to come to the driver in the end.
     may_move = wish == "auto" and planner.settings.output
-    if may_move and planner.prefers_executors(plan, places.passes_locally):
+    if may_move and planner.prefers_executors(plan, has_folder):
         if problem := places.open_work():
             log.warning("%s. So the parameters stay on the driver; --work-dir frees it.", problem)
         on_driver = problem is not None
-    return Site(planner.workers.slots, on_driver, not on_driver or places.passes_locally)
+    if places.work and not on_driver:
+        has_folder = places.work.is_mounted
+    return Site(planner.workers.slots, on_driver, has_folder)
 
 
 def train_rounds(
@@ -47,27 +53,39 @@ def train_rounds(
     watch: Callable[[State], None],
 ) -> tuple[State, Floats | StoredBlocks]:
     """Go from the checkpoint or the origin to the plan's end, on executors if `work` is given."""
-    recovery, places = attempt.recovery, attempt.places
-    state, resumed = recovery.stored_state(origin.layout, places.named) or (State(plan), None)
-    home: Home
-    if work:
-        home = ExecutorsHome(attempt.spark, cells, origin, resumed, work)
-    else:
-        home = DriverHome(attempt.spark, cells, origin, resumed, places.passing)
-    del resumed
-    watch(state)
-    for round_ in state.remaining():
-        started = time.perf_counter()
-        outcome = home.train(RoundJob(plan, round_, origin.layout))
-        state = state.after(round_, outcome, time.perf_counter() - started)
+    spark, recovery = attempt.spark, attempt.recovery
+    state, resumed = recovery.stored_state(plan, origin.layout) or (State(plan), None)
+    with ExitStack() as cleanup:
+        describe(spark, "set up the parameters")
+        home: Home
+        if work is None:
+            home = DriverHome(spark, cells, origin, resumed, attempt.places.for_rows())
+        elif work.is_mounted:
+            home = MountHome(spark, cells, origin, resumed, work, cleanup)
+        else:
+            home = SparkHome(spark, cells, origin, resumed, work, state, cleanup)
+        del resumed
+        shuffles = ShuffleSweeper(spark)
         watch(state)
-        recovery.checkpoint(identity, state, home.parameters)
-        home.forget_earlier(recovery.needed_folders())
-    if all(record["loss"] is None for record in state.history):
-        raise DeadEndError(
-            "Nothing was trained: subsampling left no two words in a row. "
-            "Raise --sample, or set it to 0."
-        )
-    if origin.move_shares is not None:
-        home.temper(origin.move_shares)
-    return state, home.parameters
+        for round_ in state.remaining():
+            name = "warm-up" if round_.is_warmup else f"round {round_.number} of {plan.rounds}"
+            describe(spark, f"{name}: train")
+            started = time.perf_counter()
+            outcome = home.train(RoundJob(plan, round_, origin.layout))
+            state = state.after(round_, outcome, time.perf_counter() - started)
+            watch(state)
+            describe(spark, f"{name}: checkpoint")
+            recovery.checkpoint_if_due(identity, state, home.parameters, home.checkpoint_seconds())
+            home.forget_earlier(recovery.needed_folders())
+            shuffles.sweep_if_due()
+        if all(record["loss"] is None for record in state.history):
+            raise NothingToLearnError(
+                "Nothing was trained: subsampling left no two words in a row. "
+                "Raise --sample, or set it to 0."
+            )
+        if origin.move_shares is not None:
+            describe(spark, "limit the update's moves")
+            home.temper(origin.move_shares)
+        parameters = home.parameters()
+    describe(spark, "score the model")
+    return state, parameters

@@ -1,22 +1,13 @@
-"""The parameters at home in a work folder, as row blocks that only executors read and write.
+"""The parameters at home on a disk that all machines mount, as a file for each block.
 
-No process holds more than a cell's rows. A round is four jobs, which pass files by key:
-
-    ask      each cell names the rows that it needs of each block
-    serve    each block answers each cell with those rows
-    train    each cell trains on its rows, and addresses a delta to each block
-    merge    each block adds up its deltas, and is written anew
-
-Say block 0 has rows 0 to 3, and cells 0 and 1 have the words {0, 1} and {0, 3}. Block 0 serves
-rows 0 and 1 to cell 0, and rows 0 and 3 to cell 1. It then merges two changes into row 0, takes
-the one change to row 1 and to row 3, and leaves row 2 as it was.
+A round has the steps of `shuffled_round`, as three jobs that pass files in place of the shuffles:
+serve, train and merge. Each merge writes its block anew, so every round is a checkpoint.
 """
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
 from pyspark.sql import SparkSession
 
 from w2v_spark import storage
@@ -35,9 +26,11 @@ from w2v_spark.stages.train.replicas import delta_keys, report_keys, train_repli
 from w2v_spark.storage.bundles import Bundle, read_bundles
 from w2v_spark.storage.work import WorkFolder, discard
 
+_CELL_BITS = 32
 
-class ExecutorsHome:
-    """`cells` must be stored in the folder."""
+
+class MountHome:
+    """`cells` must be stored in the folder. Files other than blocks go when `cleanup` ends."""
 
     def __init__(
         self,
@@ -46,22 +39,27 @@ class ExecutorsHome:
         origin: Origin,
         resumed: Floats | StoredBlocks | None,
         folder: WorkFolder,
+        cleanup: ExitStack,
     ) -> None:
         self._spark, self._cells, self._origin, self._folder = spark, cells, origin, folder
         self._layout = origin.layout
-        if isinstance(resumed, StoredBlocks) and folder.own(resumed.folder) == resumed.folder:
-            self.parameters = resumed
+        self._requests = self._work_out_requests(cleanup)
+        if (
+            isinstance(resumed, StoredBlocks)
+            and folder.moved_here(resumed.folder) == resumed.folder
+        ):
+            self._stored = resumed
         elif resumed is not None:
-            self.parameters = StoredBlocks.copy_of(resumed, self._layout, folder.new("blocks"))
+            self._stored = StoredBlocks.copy_of(resumed, self._layout, folder.new("blocks"))
         else:
-            with ExitStack() as cleanup:
-                first_rows = self._first_rows(cleanup)
+            with ExitStack() as once_written:
+                first_rows = self._first_rows(once_written)
                 self._rewrite(lambda number: (first_rows(number), 0.0))
 
     def train(self, job: RoundJob) -> Outcome:
-        before, blocks = self.parameters, len(self._layout.blocks)
+        before, blocks = self._stored, len(self._layout.blocks)
         with ExitStack() as cleanup:
-            served = self._serve(job, self._ask(job, cleanup), cleanup)
+            served = self._serve(job, cleanup)
 
             def rows_for(cell: Cell) -> list[SentRows]:
                 first = job.round.cells.index(cell.number) * blocks
@@ -80,11 +78,17 @@ class ExecutorsHome:
 
             return Outcome.of(reports, self._rewrite(merge))
 
+    def parameters(self) -> StoredBlocks:
+        return self._stored
+
+    def checkpoint_seconds(self) -> float:
+        return 0
+
     def forget_earlier(self, spared: Collection[str]) -> None:
-        self._folder.sweep("blocks", [self.parameters.folder, *spared])
+        self._folder.sweep([self._folder.attempt], [self._stored.folder, *spared], "blocks")
 
     def temper(self, shares: Floats) -> None:
-        trained, blocks = self.parameters, self._layout.blocks
+        trained, blocks = self._stored, self._layout.blocks
         with ExitStack() as cleanup:
             first_rows = self._first_rows(cleanup)
             parts = self._write(enumerate(shares[block] for block in blocks), cleanup)
@@ -92,33 +96,34 @@ class ExecutorsHome:
                 lambda at: (tempered(first_rows(at), trained.block(at), parts.read(at)), 0.0)
             )
 
-    def _ask(self, job: RoundJob, cleanup: ExitStack) -> Stored[Ints]:
-        """The rows that each cell needs of each block, under the keys of its delta."""
-        cells, numbers = self._cells.kept, job.round.cells
+    def _work_out_requests(self, cleanup: ExitStack) -> Stored[Ints]:
+        """The rows that each cell needs of each block, keyed so that a block's lie together."""
+        layout, cells = self._layout, self._cells.kept
         assert isinstance(cells, Stored)
+        numbers = [number for number in cells.distinct_keys() if number >= 0]
 
-        def ask(place: int) -> Iterator[tuple[int, Ints]]:
-            for _, cell in cells.read(numbers[place : place + 1]):
-                assert isinstance(cell, Cell)
-                for number, span in job.layout.split(cell.rows):
-                    rows = cell.rows[span] - job.layout.blocks[number].start
-                    yield delta_keys(job, number)[place], rows
-                return
+        def requests(place: int) -> Iterator[tuple[int, Ints]]:
+            # A `Cell` comes before its chunks, which are then not read.
+            _, cell = next(cells.read(range(numbers[place], numbers[place] + 1)))
+            assert isinstance(cell, Cell)
+            for number, rows in layout.within_blocks(cell.rows):
+                yield number << _CELL_BITS | cell.number, rows
 
-        asked = Parcels.numbers(self._spark, len(numbers)).flat_map(ask).store(self._folder)
-        cleanup.callback(asked.release)
-        return asked
+        places = Parcels.numbers(self._spark, len(numbers), task_slots(self._spark))
+        stored = places.flat_map(requests).store(self._folder)
+        cleanup.callback(stored.release)
+        return stored
 
-    def _serve(self, job: RoundJob, asked: Stored[Ints], cleanup: ExitStack) -> Stored[SentRows]:
-        """The rows that were asked for, keyed so that a cell's lie together and by block."""
-        stored, blocks = self.parameters, len(self._layout.blocks)
+    def _serve(self, job: RoundJob, cleanup: ExitStack) -> Stored[SentRows]:
+        """The rows that the round's cells need, keyed by cell and then by block."""
+        stored, requests, blocks = self._stored, self._requests, len(self._layout.blocks)
 
         def serve(number: int) -> Iterator[tuple[int, SentRows]]:
-            keys, block = delta_keys(job, number), None
-            for key, rows in asked.read(keys):
+            first, block = number << _CELL_BITS | job.round.cells.start, None
+            for key, rows in requests.read(range(first, first + len(job.round.cells))):
                 block = stored.block(number) if block is None else block
                 sent = to_send(block.take(rows, axis=0), job.plan.is_compact)
-                yield keys.index(key) * blocks + number, sent
+                yield (key - first) * blocks + number, sent
 
         served = self._blocks().flat_map(serve).store(self._folder)
         cleanup.callback(served.release)
@@ -127,21 +132,12 @@ class ExecutorsHome:
     def _first_rows(self, cleanup: ExitStack) -> Callable[[int], Floats]:
         """A function that gives a task any block as it was before the run."""
         layout, seed = self._layout, self._origin.seed
-
-        def pieces() -> Iterator[tuple[int, tuple[Ints, Floats]]]:
-            for rows, values in self._origin.carried():
-                order = np.argsort(rows)
-                for number, span in layout.split(rows[order]):
-                    within = rows[order[span]] - layout.blocks[number].start
-                    yield number, (within, values[order[span]])
-
-        carried = self._write(pieces(), cleanup)
+        pieces = (piece for part in self._origin.carried() for piece in layout.scatter(*part))
+        carried = self._write(pieces, cleanup)
 
         def first_rows(number: int) -> Floats:
-            block = layout.initial(number, seed)
-            for _, (rows, values) in read_bundles([carried], range(number, number + 1)):
-                block[rows] = values
-            return block
+            own = read_bundles([carried], range(number, number + 1))
+            return layout.initial(number, seed, (piece for _, piece in own))
 
         return first_rows
 
@@ -156,7 +152,7 @@ class ExecutorsHome:
                     yield number, write_block(place, number, rows), figure
 
         _, files, figures = zip(*sorted(self._blocks().then(rewrite).collect()), strict=True)
-        self.parameters = StoredBlocks(self._layout, place, list(files))
+        self._stored = StoredBlocks(self._layout, place, list(files))
         return list(figures)
 
     def _blocks(self) -> Parcels[int]:

@@ -1,0 +1,109 @@
+"""The executors' home where only Spark can open the work folder and the output."""
+
+import json
+import logging
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from pyspark.ml.feature import Word2VecModel
+
+import w2v_spark
+from tests.planted import topic_sentences
+from tests.stages.train.runs import Killed, assert_same, names, train
+from w2v_spark.model.folder import parts
+from w2v_spark.spark.hadoop import hadoop_storage
+from w2v_spark.stages.train import attempt, places
+
+REMOTE = "viewfs://homes/disk"
+
+
+@pytest.fixture
+def disk(spark, tmp_path, monkeypatch):
+    """What lies behind `REMOTE`, a file system that PyArrow does not know."""
+    properties = {
+        "fs.viewfs.mounttable.homes.link./disk": tmp_path.as_uri(),
+        "fs.viewfs.impl.disable.cache": "true",
+    }
+    for key, value in properties.items():
+        spark.sparkContext._jsc.hadoopConfiguration().set(key, value)
+    monkeypatch.setattr(places, "local_folder", lambda _: nullcontext())
+    return tmp_path
+
+
+def cached(spark):
+    return set(spark.sparkContext._jsc.getPersistentRDDs())
+
+
+def test_spark_trains_and_publishes_the_drivers_vectors(
+    spark, corpus, expected, disk, monkeypatch, caplog
+):
+    # Three parts, whose ends lie inside blocks.
+    monkeypatch.setattr(parts, "_PART_BYTES", 700 * 8 * 300)
+    before = cached(spark)
+    with caplog.at_level(logging.INFO):
+        train(spark, corpus, parameters="executors", output=f"{REMOTE}/model [1]")
+    assert "The driver writes" not in caplog.text
+    assert caplog.text.count("Checkpoint after") == 1
+    assert names(disk) == ["model [1]"]
+    assert cached(spark) <= before
+    folder = (disk / "model [1]").rename(disk / "model")
+    for lazy in (False, True):
+        assert_same(w2v_spark.load(folder, lazy=lazy), expected)
+    assert [name for name in names(folder / "data") if name[0] != "."] == [
+        f"part-0000{number}.parquet" for number in range(3)
+    ]
+    assert Word2VecModel.load(str(folder)).getVectors().count() == len(expected)
+
+
+def test_blocks_that_are_lost_are_trained_again(spark, corpus, expected, disk, caplog):
+    def lose_the_cache(state):
+        if len(state.history) == 2:
+            for rdd in spark.sparkContext._jsc.getPersistentRDDs().values():
+                if rdd.isCheckpointed():
+                    rdd.unpersist(True)
+
+    model = train(spark, corpus, watch=lose_the_cache, parameters="executors", work_dir=REMOTE)
+    assert "Rounds to train again: 2." in caplog.text
+    assert_same(model, expected)
+    assert names(disk) == []
+
+
+def test_an_update_on_a_tree_is_that_of_the_driver(spark, corpus, disk):
+    (disk / "day.txt").write_text("\n".join(topic_sentences(600, topics=230, seed=1)))
+    train(spark, corpus, objective="hierarchical", partitions=1, rounds=1, output=disk / "old")
+    update = {"init_from": disk / "old", "rounds": 1, "warmup_tokens": 0}
+    train(spark, disk / "day.txt", parameters="executors", output=f"{REMOTE}/new", **update)
+    assert_same(w2v_spark.load(disk / "new"), train(spark, disk / "day.txt", **update))
+
+
+def test_a_run_resumes_from_home_to_home_and_from_an_earlier_work_dir(
+    spark, corpus, expected, disk, caplog
+):
+    run = {"output": disk / "model", "checkpoint_seconds": 0}
+    with pytest.raises(Killed):
+        train(spark, corpus, stop_in=1, parameters="driver", **run)
+    with pytest.raises(Killed):
+        train(spark, corpus, stop_in=2, parameters="executors", work_dir=f"{REMOTE}/one", **run)
+    (record,) = disk.glob("model.checkpoint/*.json")
+    assert json.loads(record.read_text())["blocks"]["folder"].startswith(f"{REMOTE}/one/")
+    with caplog.at_level(logging.INFO):
+        model = train(spark, corpus, parameters="executors", work_dir=f"{REMOTE}/two", **run)
+    assert "Resuming after round 1" in caplog.text
+    assert_same(model, expected)
+    assert [path for path in disk.rglob("*") if path.is_file() and "model" not in path.parts] == []
+
+
+def test_blocks_on_a_mount_are_published_by_sparks_writer(spark, corpus, expected, disk, caplog):
+    where = {"work_dir": disk / "work", "output": f"{REMOTE}/model"}
+    with caplog.at_level(logging.INFO):
+        train(spark, corpus, parameters="executors", **where)
+    assert "The driver writes" not in caplog.text
+    np.testing.assert_array_equal(w2v_spark.load(disk / "model").vectors, expected.vectors)
+
+
+def test_connect_gives_the_same(spark, expected, disk, connect, corpus, monkeypatch):
+    # Stands for a client whose PyArrow reaches the store too.
+    monkeypatch.setattr(attempt, "hadoop_storage", lambda _: hadoop_storage(spark))
+    train(connect, corpus, parameters="executors", output=f"{REMOTE}/model")
+    assert_same(w2v_spark.load(disk / "model"), expected)
