@@ -6,7 +6,7 @@ from typing import Any
 
 from w2v_spark.errors import UserError
 from w2v_spark.model import load
-from w2v_spark.model.formats.store import read_manifest
+from w2v_spark.model.formats.store import read_record
 from w2v_spark.settings import Settings
 from w2v_spark.settings.baskets import BasketSourceSettings
 from w2v_spark.spark.hadoop import surely_local
@@ -36,7 +36,7 @@ def evaluate_on_baskets(
     model: str, config: Path | None, flags: dict[str, Any], training: list[str] | None
 ) -> dict[str, Any]:
     if not (config or flags.keys() & {"basket_column", "item_column", "baskets"}):
-        trained = (read_manifest(model) or {}).get("settings", {})
+        trained = record.settings if (record := read_record(model)) else {}
         if not (trained.get("item_column") or trained.get("baskets")):
             trained = {"baskets": True, "unordered": None}
         if "order_column" in flags:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from w2v_spark.errors import GateError, UserError
 from w2v_spark.model import Model, load
-from w2v_spark.model.formats.store import read_manifest
+from w2v_spark.model.formats.store import read_record
 from w2v_spark.model.manifest import HitRateChange
 from w2v_spark.model.scores.compare import align, compare
 from w2v_spark.model.scores.evaluate import evaluate_file
@@ -26,7 +26,7 @@ def check_references(settings: "Settings") -> None:
     for path in (*settings.evaluate, *settings.min_scores):
         read_questions(path)
     for flag, model in (("--init-from", settings.init_from), ("--previous", settings.previous)):
-        if model and read_manifest(model) is None:
+        if model and read_record(model) is None:
             raise UserError(f"There is no whole model at {redact(model)}. Correct or drop {flag}.")
 
 

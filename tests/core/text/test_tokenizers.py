@@ -117,13 +117,9 @@ def test_a_pattern_keeps_what_it_matches_whatever_its_groups_and_case():
     assert split(Tokenizer(token_pattern=r"[A-Z]\w+", lowercase=False), "in Paris") == [["Paris"]]
 
 
-def test_only_a_tokenizer_with_a_later_option_stores_a_later_key():
-    released = {"name", "lowercase", "delimiter", "split_sentences", "stop_words", "user_words"}
-    plain, split = (Tokenizer(stop_words=(word,)).with_stop_phrases() for word in ("the", "don't"))
-    assert set(plain.to_json()) == released | {"function_name"}
+def test_a_stored_tokenizer_comes_back_whole_or_is_refused():
+    split = Tokenizer(stop_words=("don't",), spellings=("nfkc",)).with_stop_phrases()
     assert Tokenizer.from_json(split.to_json()) == split
-    assert (plain.has_later_options, split.has_later_options) == (False, True)
-    assert Tokenizer(token_pattern="a").has_later_options
     with pytest.raises(UserError, match=r"stemmer.*Upgrade"):
         Tokenizer.from_json({"name": "unicode", "stemmer": "porter"})
 

@@ -22,8 +22,6 @@ from w2v_spark.errors import UserError
 
 MAX_TOKEN_BYTES = 1000
 _NAMES = ("unicode", "whitespace", "delimiter", "chinese", "tokens", "function")
-# Stored only where they are used, since release 0.1.0 fails on a key that it does not know.
-_LATER_OPTIONS = ("spellings", "token_pattern", "stop_phrases")
 # Longer than nearly any word, in the scripts that are written without spaces.
 _UNSEGMENTED = r"[\p{Han}\p{Hiragana}]{6}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{20}"
 
@@ -56,11 +54,6 @@ class Tokenizer:
             lowercase = self._splits_at_punctuation or "nfkc" in self.spellings
             object.__setattr__(self, "lowercase", lowercase)
 
-    @property
-    def has_later_options(self) -> bool:
-        """Whether it uses an option that release 0.1.0 lacks."""
-        return any(getattr(self, name) for name in _LATER_OPTIONS)
-
     def to_json(self) -> dict[str, Any]:
         """All that is needed to tokenize the same way elsewhere, but for a Python function."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -69,7 +62,6 @@ class Tokenizer:
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in values.items()
-            if value or name not in _LATER_OPTIONS
         }
 
     @classmethod
