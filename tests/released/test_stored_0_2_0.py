@@ -33,6 +33,15 @@ def as_answered(pairs):
     return [(word, pytest.approx(score, rel=1e-4)) for word, score in pairs]
 
 
+def after_a_move(flags):
+    """Rename the shop's files, and give the flags with their new names and a new password."""
+    moved = {"text.txt": "corpus.txt", "stop.txt": "ignored.txt", "items.csv": "catalogue.csv"}
+    for old, new in moved.items():
+        Path(old).rename(new)
+    changed = moved | {"made-up-password": "another-password"}
+    return [changed.get(flag, flag) for flag in flags]
+
+
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
     """A copy of the stored files, as the working directory."""
@@ -80,14 +89,27 @@ def test_a_fitted_pipeline_transforms_as_it_did(spark):
         ("baskets-run", BASKET_RUN, "baskets", "t0"),
     ],
 )
-def test_a_checkpoint_resumes_to_the_vectors_of_an_unbroken_run(
+def test_a_checkpoint_resumes_to_the_same_vectors_though_its_files_have_moved(
     spark, shop, run_cli, output, flags, unbroken, word
 ):
     stored = json.loads((shop / f"{output}.checkpoint/state-000003.json").read_text())["history"]
-    status, _, log = run_cli("train", *flags, "--output", output, "--resume")
+    status, _, log = run_cli("train", *after_a_move(flags), "--output", output, "--resume")
     assert status == 0, log
+    written = (shop / output / "manifest.json").read_text() + log
+    assert "another-password" not in written
+    assert "someone@example.com" not in written
     model = w2v_spark.load(output)
     assert model.manifest["rounds"][:3] == stored
     # Another CPU adds in another order.
     np.testing.assert_allclose(model.vector(word), ANSWERS["unbroken"][unbroken], atol=0.03)
     assert not list(shop.glob(f"{output}.*"))
+
+
+def test_a_finished_run_is_not_trained_again(spark, shop, run_cli):
+    manifest = (shop / "text/manifest.json").read_bytes()
+    fits = ("--subwords", "--phrase-passes", 1, "--phrase-threshold", 0.8)
+    status, _, log = run_cli(
+        "train", *after_a_move(TEXT_RUN), *fits, "--output", "text", "--resume"
+    )
+    assert status == 0, log
+    assert (shop / "text/manifest.json").read_bytes() == manifest

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import w2v_spark
+from tests.planted import frame_of, topic_sentences
 from w2v_spark import GateError, Model, Settings, UserError
 from w2v_spark.model.formats.store import publish
 from w2v_spark.run.review import Review
@@ -87,3 +88,19 @@ def test_a_drop_in_hit_rate_fails_unless_chance_explains_it(previous, caplog):
     assert "Hold out more" in caplog.text
     with pytest.raises(GateError, match=r"is 0\.2, and must reach 0\.28"):
         dropping(0.001)
+
+
+def test_both_homes_align_a_model_with_subwords_alike(spark, tmp_path):
+    def train(name, **settings):
+        shape = {"dim": 12, "epochs": 2, "partitions": 2, "rounds": 2, "warmup_tokens": 500}
+        settings = Settings(output=tmp_path / name, subwords=True, **shape, **settings)
+        w2v_spark.train(frame_of(spark, topic_sentences()), settings)
+        return w2v_spark.load(tmp_path / name)
+
+    train("previous", seed=2)
+    held, stored = (
+        train(home, parameters=home, align=True, previous=tmp_path / "previous")
+        for home in ("driver", "executors")
+    )
+    words = [*held.words, "t0w1s"]
+    assert stored[words] == pytest.approx(held[words], abs=1e-4)
