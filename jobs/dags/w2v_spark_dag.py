@@ -33,9 +33,9 @@ from w2v_spark_runs import (
     Ledger,
     Outcome,
     Step,
-    deploy_mode_in,
     models_in,
     moment_in,
+    properties_in,
     run_name,
 )
 
@@ -163,10 +163,13 @@ class SubmitJob(SparkSubmitOperator):
         return outcome
 
     def _get_hook(self) -> SparkSubmitHook:
+        if self.properties_file:
+            self.conf = properties_in(self.properties_file) | (self.conf or {})
+            self.properties_file = None
         hook = super()._get_hook()
         if not hook._connection["deploy_mode"]:
             # The hook follows and kills a driver on the cluster only if it knows of one.
-            self._deploy_mode = deploy_mode_in(self.conf or {}, self.properties_file)
+            self._deploy_mode = (self.conf or {}).get("spark.submit.deployMode")
             hook = super()._get_hook()
         if "yarn" in hook._connection["master"] and "yarn_track_via_rm_api" not in self.job.spark:
             # Without that interface Airflow cannot find a job again, and would refuse to submit.

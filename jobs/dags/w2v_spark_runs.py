@@ -5,7 +5,7 @@ This needs only pydantic, so it is tested without a scheduler.
 
 import re
 import subprocess
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
@@ -20,6 +20,8 @@ LEDGER = "days.json"
 _WHOLE_MODEL = re.compile(r"([^/]+)/(?:model(?:\.staged)?/_SUCCESS|model/_staged-[^/]+/_READY)$")
 # A day without data is tried by its own run and by the next three.
 MOST_TRIES = 4
+_PROPERTY = re.compile(r"(spark\.[^\s=:\\]+)\s*[=:]?\s*([^\\]*)")
+_SECRET_NAME = re.compile(r"(?i)(password|secret|token|secret\.key)$|\.account\.key\.")
 _AZURE = re.compile(r"(?:abfs|wasb)s?://([^/@]+)@[^/]+")
 
 
@@ -318,12 +320,20 @@ class HadoopFolder:
         )
 
 
-def deploy_mode_in(conf: Mapping[str, Any], properties_file: str | None) -> str | None:
-    """The deploy mode that Spark's own properties ask for."""
-    if mode := conf.get("spark.submit.deployMode"):
-        return str(mode)
-    if not properties_file or not Path(properties_file).is_file():
-        return None
-    text = Path(properties_file).read_text(encoding="utf-8", errors="replace")
-    modes = re.findall(r"^\s*spark\.submit\.deployMode[\s=:]+(\w+)", text, re.MULTILINE)
-    return modes[-1] if modes else None
+def properties_in(file: str) -> dict[str, str]:
+    """The properties of a file, for `--conf`. `--properties-file` would drop the site's own."""
+    properties = {}
+    for number, line in enumerate(Path(file).read_text(encoding="utf-8-sig").splitlines(), 1):
+        if not (line := line.strip()) or line.startswith(("#", "!")):
+            continue
+        if not (found := _PROPERTY.fullmatch(line)):
+            raise ValueError(
+                f"Write line {number} of {file} as 'spark.NAME VALUE', with no backslash."
+            )
+        if _SECRET_NAME.search(found[1]):
+            raise ValueError(
+                f"{found[1]} of {file} would show on spark-submit's command line. "
+                "Move it to spark-defaults.conf, or to a Hadoop credential provider."
+            )
+        properties[found[1]] = found[2]
+    return properties

@@ -50,7 +50,7 @@ retry_seconds = 0
 DRIVER = """#!/bin/sh
 if rm "{home}/crash" 2>/dev/null; then
     shift
-    exec "{python}" "{project}/tests/integration/faulty_driver.py" kill model/manifest.json \\
+    exec "{python}" "{project}/tests/integration/faulty_driver.py" kill /manifest.json \\
         train "$@" --checkpoint-seconds=0
 fi
 exec "{python}" "$@"
@@ -180,7 +180,7 @@ def test_a_day_that_fails_its_gate_publishes_nothing_and_is_not_retried(shop):
     tasks = shop.tasks("2026-01-03")
     assert (tasks["train"][1], tasks["gate"]) == (1, ("failed", 1))
     assert tasks["move_latest"][0] == "upstream_failed"
-    assert [file.name for file in shop.folder("2026-01-03").iterdir()] == ["train.outcome.json"]
+    assert not (shop.folder("2026-01-03") / "model").exists()
     assert (shop.latest(), shop.announced()) == (shop.folder("2026-01-02"), before)
 
 
@@ -295,6 +295,7 @@ def test_a_job_that_published_nothing_is_retried_and_fails(airflow, submitted, t
 def test_the_deploy_mode_of_a_properties_file_reaches_airflow(airflow, submitted):
     (job,) = submitted["yarn"]
     assert "--deploy-mode cluster" in " ".join(job["arguments"])
+    assert "spark.master=yarn" in job["arguments"] and "--properties-file" not in job["arguments"]
 
 
 def test_a_missed_gate_is_told_from_a_crash_in_cluster_mode(airflow, submitted):

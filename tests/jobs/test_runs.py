@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobs.dags.w2v_spark_runs import Calendar, Job, deploy_mode_in, run_name
+from jobs.dags.w2v_spark_runs import Calendar, Job, properties_in, run_name
 
 PROJECT = Path(__file__).parents[2]
 
@@ -93,11 +93,15 @@ def test_an_azure_container_is_not_taken_for_a_connection():
         Job(jobs="jobs", models=models).storage_uri()
 
 
-def test_the_deploy_mode_is_read_from_sparks_properties():
-    files = {file.stem: str(file) for file in PROJECT.glob("conf/spark/*")}
-    assert deploy_mode_in({}, files["kubernetes"]) == deploy_mode_in({}, files["yarn"]) == "cluster"
-    assert deploy_mode_in({}, files["standalone"]) is None
-    assert deploy_mode_in({"spark.submit.deployMode": "client"}, files["yarn"]) == "client"
+def test_a_properties_file_is_read_without_putting_a_secret_on_the_command_line(tmp_path):
+    assert properties_in(PROJECT / "conf/spark/yarn.properties")["spark.master"] == "yarn"
+    file = tmp_path / "job.properties"
+    file.write_text("# Two.\nspark.a = -Dx=1 -Dy\n\n  spark.b:2\n")
+    assert properties_in(file) == {"spark.a": "-Dx=1 -Dy", "spark.b": "2"}
+    for line, said in ("spark.a 1\\\n2", "backslash"), ("spark.s3a.secret.key x", "would show"):
+        file.write_text(line)
+        with pytest.raises(ValueError, match=said):
+            properties_in(file)
 
 
 def test_the_sample_job_has_only_flags_that_train_takes(run_cli):

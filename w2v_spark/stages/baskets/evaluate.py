@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
 from w2v_spark.model.recommend import check_outputs
+from w2v_spark.spark.descriptions import described
 from w2v_spark.spark.errors import plain_user_errors
 from w2v_spark.spark.hadoop import hadoop_storage
 from w2v_spark.spark.probe import ship_package
@@ -37,6 +38,7 @@ def evaluate(
     """
     spark = session_of(dataframe)
     with plain_user_errors(), hadoop_storage(spark), ExitStack() as cleanup:
+        cleanup.enter_context(described(spark, "score a model on baskets"))
         ship_package(spark)
         model = model if isinstance(model, Model) else load(model)
         check_request(model, settings, training is not None)

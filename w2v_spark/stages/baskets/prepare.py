@@ -16,6 +16,7 @@ from w2v_spark.model.recommend import Scoring
 from w2v_spark.model.scores.baskets import score_lines
 from w2v_spark.run.learned import Learned
 from w2v_spark.run.trials import EPOCHS, LEAST_TO_FIT, SAMPLE_LINES, Sampled, Trial, Weights
+from w2v_spark.spark.descriptions import describe
 from w2v_spark.stages.baskets.holdout import check_size, fits, hit_rate_change, score_holdout
 from w2v_spark.stages.baskets.items import find_descriptions, item_table
 from w2v_spark.stages.baskets.recent import with_recent_sales
@@ -55,6 +56,8 @@ class Baskets:
     def finish(self, model: Model, previous: Model | None) -> Model:
         """The model with its items' descriptions, its weights, and its scores on the holdout."""
         settings, weights = self.settings, self._weights
+        spark = self.frame.sparkSession
+        describe(spark, "name the items and count recent sales")
         if self._descriptions is not None:
             items = item_table(self._descriptions, model, keep_unknown=bool(settings.new_items))
             model = model.with_changes(items=items)
@@ -70,6 +73,7 @@ class Baskets:
         model = model.with_record(**found)
         if not settings.holds_out:
             return model
+        describe(spark, "score the held-out baskets")
         found = score_holdout(model, self._split, self._split, settings)
         for line in score_lines(found):
             log.info("%s", line)
@@ -86,11 +90,13 @@ class Baskets:
         """Changes with the items' descriptions, and not with the order of their rows."""
         if self._descriptions is None:
             return ""
+        describe(self.frame.sparkSession, "digest the items' descriptions")
         hashes = sql.xxhash64(sql.to_json(sql.struct("*"))).cast("decimal(38)")
         return str(self._descriptions.agg(sql.sum(hashes)).collect()[0][0])
 
 
 def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None = None) -> Baskets:
+    describe(frame.sparkSession, "group the order lines")
     descriptions = find_descriptions(frame, settings)
     split = Split.of(frame, settings)
     try:
@@ -115,7 +121,7 @@ def _inheriting(baskets: Baskets, base: Model) -> Baskets:
     """One day is too little to fit on, so an update keeps its base's choices."""
     settings, record = baskets.settings, base.record
     given = settings.model_dump(include={"popularity"}, exclude_unset=True)
-    scoring = dataclasses.replace(Scoring.of(base.manifest), **given)
+    scoring = dataclasses.replace(Scoring.recorded(base.record), **given)
     histories = Scoring(**stored | given) if (stored := record.history_scoring) else None
     if record.scoring:
         settings = _with_epochs(settings, record.settings["epochs"])
@@ -133,6 +139,7 @@ def _fitted(baskets: Baskets) -> Baskets:
     # One customer, such as a shared id for guests, may own most of the baskets.
     most = math.ceil(2 * share * figures["training_baskets"])
     sample = baskets._split.training.where(is_sampled).orderBy(sql.md5("key")).limit(most)
+    describe(sample.sparkSession, "sample baskets for the trial")
     trial = Trial.of([Sampled(*row) for row in sample.collect()], settings)
     if (outcome := trial.run(form_of(settings))) is None:
         return baskets

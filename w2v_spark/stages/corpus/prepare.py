@@ -15,6 +15,7 @@ from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.core.vocabulary import MOST_WAITING, Vocabulary
 from w2v_spark.run.start import CarriedOver
 from w2v_spark.run.tokenizer import choose_tokenizer
+from w2v_spark.spark.descriptions import describe
 from w2v_spark.spark.errors import plain_user_errors, refusing_full_heap
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.stages.corpus.account import settle_account
@@ -76,17 +77,20 @@ def prepare_corpus(
             on_failure.callback(tokens.release)
             return tokens
 
+        describe(texts.sparkSession, "read and tokenize the input")
         blocks = tokenize(texts, tokenizer)
         tokens = keep(join_phrases(blocks, phrases) if phrases else blocks)
         connectors = strings(sorted(set(map(tokenizer.normalize, settings.phrase_connectors))))
         tables = []
         for number in range(1, 1 if carried else settings.phrase_passes + 1):
+            describe(texts.sparkSession, f"find phrases, pass {number}")
             found = learn_pass(tokens, number, connectors, settings)
             log.info("Phrase pass %d found %s phrases.", number, f"{len(found.table):,}")
             tables.append(found.table)
             earlier, tokens = tokens, keep(join_phrases(tokens.blocks, found))
             earlier.release()
         phrases = Phrases(pa.concat_tables(tables)) if tables else phrases
+        describe(texts.sparkSession, "count the words")
         counts = count_words(
             tokens,
             settings.min_count,
