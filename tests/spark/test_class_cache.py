@@ -1,3 +1,8 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from w2v_spark.spark.class_cache import class_cache_option
@@ -12,13 +17,37 @@ def java(tmp_path, monkeypatch):
     return tmp_path / "bin/java"
 
 
-def test_the_second_run_alone_writes_the_archive_and_later_ones_use_it(java, tmp_path):
+def test_the_second_run_alone_writes_the_archive(java, tmp_path):
     first, second, third = (class_cache_option(java) for _ in range(3))
     (runs,) = (tmp_path / "a cache/w2v-spark").iterdir()
     archive = runs.with_suffix(".jsa")
     assert (first, second, third) == ("", f'"-XX:ArchiveClassesAtExit={archive}"', "")
-    archive.touch()
-    assert class_cache_option(java) == f'"-XX:SharedArchiveFile={archive}"'
+
+
+@pytest.mark.parametrize("damage", ["emptied", "halved", "a page short", "zeroed"])
+def test_a_damaged_archive_is_dropped_and_written_again(tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a cache"))
+    monkeypatch.chdir(tmp_path)
+    java = Path(shutil.which("java"))
+    if not (java.resolve().parents[1] / "lib/server/classes.jsa").exists():
+        pytest.skip("this Java has no class archive")
+
+    def start():
+        option = class_cache_option(java).strip('"')
+        subprocess.run([java, *filter(None, [option]), "--list-modules"], check=True)
+        return option.partition("=")[0]
+
+    life = ["", "-XX:ArchiveClassesAtExit", "-XX:SharedArchiveFile"]
+    assert [start() for _ in life] == life
+    (archive,) = tmp_path.rglob("*.jsa")
+    archive.chmod(0o600)
+    size = archive.stat().st_size
+    if damage == "zeroed":
+        archive.write_bytes(archive.read_bytes()[: size // 2].ljust(size, b"\0"))
+    else:
+        os.truncate(archive, {"emptied": 0, "halved": size // 2}.get(damage, size - 4096))
+    assert [start() for _ in life] == life
+    assert [path.name for path in tmp_path.iterdir()] == ["a cache"]
 
 
 @pytest.mark.parametrize("lacking", ["an archive of its own", "a writable cache"])

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,10 +24,32 @@ def class_cache_option(java: Path) -> str:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "w2v-spark")
         archive = folder / f"spark-{hashlib.sha256(repr(built).encode()).hexdigest()[:16]}.jsa"
         if archive.exists():
-            return f'"-XX:SharedArchiveFile={archive}"'
+            if _is_sound(archive, java):
+                return f'"-XX:SharedArchiveFile={archive}"'
+            archive.with_suffix(".runs").unlink(missing_ok=True)
+            archive.unlink()
         folder.mkdir(parents=True, exist_ok=True)
         with archive.with_suffix(".runs").open("ab") as runs:
             runs.write(b".")
             if runs.tell() == 2:
                 return f'"-XX:ArchiveClassesAtExit={archive}"'
     return ""
+
+
+def _is_sound(archive: Path, java: Path) -> bool:
+    """A JVM that is killed as it writes leaves a part, on which every later one would crash.
+
+    Java checks the archive once, and again only if the file has changed.
+    """
+    status, checked = archive.stat(), archive.with_suffix(".checked")
+    stamp = f"{status.st_size} {status.st_mtime_ns}"
+    if checked.exists() and checked.read_bytes() == stamp.encode():
+        return True
+    options = [f"-XX:SharedArchiveFile={archive}", "-XX:+VerifySharedSpaces", "-Xlog:cds"]
+    # A crash is an answer here, and should leave no report behind.
+    options += ["-XX:+SuppressFatalErrorMessage", "-XX:-CreateCoredumpOnCrash"]
+    trial = subprocess.run([java, *options, "-version"], capture_output=True)
+    if trial.returncode or b"checksum verification failed" in trial.stdout.lower():
+        return False
+    checked.write_text(stamp)
+    return True
