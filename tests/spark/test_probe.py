@@ -1,6 +1,7 @@
 """The probe, on real workers whose Python is made to lack or to differ in something."""
 
 import logging
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -78,6 +79,18 @@ def test_versions_that_cannot_work_are_named(spark, python_that_first_runs):
     assert "pyarrow 16.0.0, and needs 16.1 or newer" in message
     assert "numpy 9.0.0, and the driver has" in message
     assert f"w2v_spark 0.0.1, and the driver has {w2v_spark.__version__}" in message
+
+
+def test_a_pyarrow_that_pyspark_refuses_is_named_on_either_side(
+    spark, python_that_first_runs, monkeypatch
+):
+    if tuple(map(int, spark.version.split(".")[:2])) < (4, 3):
+        pytest.skip("this PySpark takes every PyArrow that w2v-spark does")
+    python_that_first_runs(with_version("pyarrow", "17.0.0"), without("numba"))
+    assert re.search(r"executors' .* too old a pyarrow .* >= \d+.*17\.0\.0", refusal(spark))
+    monkeypatch.setattr("pyarrow.__version__", "17.0.0")
+    with pytest.raises(UserError, match=r">= \d+.*17\.0\.0.*pip install --upgrade pyarrow"):
+        probe_workers(spark)
 
 
 def test_stale_code_of_the_same_version_is_refused(spark, python_that_first_runs, tmp_path):

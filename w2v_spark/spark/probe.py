@@ -51,6 +51,7 @@ class Workers:
 
 def probe_workers(spark: SparkSession, needs: Sequence[str] = (), trains: bool = True) -> Workers:
     """Refuse executors that cannot run this package, or cannot import the modules in `needs`."""
+    check_own_arrow()
     check_workers_can_start(spark)
     ship_package(spark)
     required, slots = ["numpy", "pyarrow", PACKAGE, *needs], task_slots(spark)
@@ -85,6 +86,12 @@ def probe_workers(spark: SparkSession, needs: Sequence[str] = (), trains: bool =
     most = min(cores, max(Counter(report["host"] for report in reports).values()))
     memory = Memory.of(spark, smallest, slots if is_local(spark) else most, address_limit)
     return Workers(slots, min(numbas) >= _OLDEST["numba"], memory, cores)
+
+
+def check_own_arrow() -> None:
+    """pip cannot hold this floor, since PySpark declares it only among its extras."""
+    if problem := scout.arrow_problem():
+        raise UserError(f"{problem}. Upgrade it: {sys.executable} -m pip install --upgrade pyarrow")
 
 
 @lru_cache(maxsize=4)
@@ -151,6 +158,8 @@ def _problems(report: Findings, required: list[str]) -> Iterator[str]:
             yield f"cannot import {name} ({report['failures'][name]})"
         elif _release(found) < _OLDEST.get(name, ()):
             yield f"has {name} {found}, and needs {'.'.join(map(str, _OLDEST[name]))} or newer"
+        elif name == "pyarrow" and report["arrow_problem"]:
+            yield f"has too old a {name} ({report['arrow_problem']})"
         elif not _fits_driver(name, found):
             yield f"has {name} {found}, and the driver has {version_of(name)}"
         elif name == PACKAGE:

@@ -38,8 +38,21 @@ def look_around(modules: list[str]) -> Findings:
         "address_limit": max(0, int(os.environ.get("PYSPARK_EXECUTOR_MEMORY_MB", 0))) << 20,
         "versions": versions,
         "failures": failures,
+        "arrow_problem": arrow_problem() if "pyarrow" in versions else None,
         "code": _code(resources.files(PACKAGE)) if PACKAGE in versions else None,
     }
+
+
+def arrow_problem() -> str | None:
+    """Why the PySpark here refuses the PyArrow here. Each release has its own floor."""
+    from pyspark.sql.pandas.utils import require_minimum_pyarrow_version
+
+    try:
+        require_minimum_pyarrow_version()
+    except ImportError as error:
+        said = str(error).rpartition("] ")[2].rstrip(".")
+        return f"PySpark {version_of('pyspark')} says: {said}"
+    return None
 
 
 def installed_digest() -> str:
