@@ -1,31 +1,55 @@
-"""The memory and the cores that this process may use: a container's share, or the machine's.
+"""The memory and the cores that this process may use: its cgroup's share, or the machine's.
 
 The probe sends this module to executors by value, so it imports nothing of the package. An executor
-may lack proclimits, and then its machine's size is all that is known.
+needs only NumPy and PyArrow, so it may lack the libraries that are asked first here.
 """
 
-import math
 import os
-import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory() -> int:
     """In bytes."""
-    with suppress(ImportError):
-        import proclimits
+    try:
+        import psutil
 
-        if budget := proclimits.get_memory_budget():
-            return int(budget.limit)
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        whole = int(psutil.virtual_memory().total)
+    except ImportError:
+        whole = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([whole, *_cgroup_limits()])
 
 
 def cores() -> int:
     """A part of a core counts as a whole one, as it does for Java and so for `local[*]`."""
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    with suppress(ImportError):
-        import proclimits
+    try:
+        import joblib
+    except ImportError:
+        return os.cpu_count() or 1
+    return int(joblib.cpu_count())
 
-        if limit := proclimits.get_cpu_limit():
-            return min(allowed, math.ceil(float(limit)))
-    return allowed
+
+def _cgroup_limits() -> Iterator[int]:
+    """The memory limits of this process's cgroup and of those above it, which psutil ignores."""
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # Version 2.
+            root, name = _CGROUPS, "memory.max"
+        elif "memory" in controllers.split(","):
+            root, name = _CGROUPS / "memory", "memory.limit_in_bytes"
+        else:
+            continue
+        # A container may see its own group as the root, under whatever name.
+        own = PurePosixPath(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            if (limit := _read(root / folder / name)).isdigit():
+                yield int(limit)
+
+
+def _read(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text().strip()
+    return ""
