@@ -46,10 +46,6 @@ class Scoring:
     trend: float = 0.0
 
     @classmethod
-    def of(cls, manifest: Mapping[str, Any], history: bool = False) -> "Scoring":
-        return cls.recorded(Manifest.from_json(manifest), history)
-
-    @classmethod
     def recorded(cls, record: Manifest, history: bool = False) -> "Scoring":
         if stored := (record.history_scoring if history else record.scoring):
             return cls(**stored)
