@@ -10,7 +10,7 @@ import pytest
 from w2v_spark import storage
 
 CHANGES = ("writer", "move", "delete")
-CALLS = (*CHANGES, "kind", "list_files", "reader", "read_range")
+CALLS = (*CHANGES, "kind", "list_files", "list_folder", "make_folder", "reader", "read_range")
 
 
 class Killed(BaseException):

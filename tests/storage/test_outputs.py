@@ -56,15 +56,14 @@ def test_a_write_that_fails_keeps_the_old_output_and_exits_with_1(
 
 
 def test_files_that_belong_together_are_replaced_together(tmp_path):
-    names = [str(tmp_path / name) for name in "ab"]
-    for name in names:
-        storage.write_bytes(name, b"old")
-    with pytest.raises(KeyboardInterrupt), whole_files(names) as (first, _):
+    for name in "ab":
+        (tmp_path / name).write_text("old")
+    with pytest.raises(KeyboardInterrupt), whole_files(str(tmp_path), "ab") as (first, _):
         first.write(b"new")
         first.close()
         raise KeyboardInterrupt
     assert contents(tmp_path) == {"a": b"old", "b": b"old"}
-    with whole_files(names) as files:
+    with whole_files(str(tmp_path), "ab") as files:
         for file in files:
             file.write(b"new")
     assert contents(tmp_path) == {"a": b"new", "b": b"new"}
@@ -148,23 +147,9 @@ def test_an_old_table_is_whole_and_alone_until_the_new_one_is_written(table):
     check_table_output(str(table), True, str(table.parent / "model"), [])
     with replacing_table(str(table)) as folder:
         storage.write_bytes(f"{folder}/part-new.parquet", b"new")
-        assert contents(table) == OLD_TABLE | {"_staged/part-new.parquet": b"new"}
+        assert {name: (table / name).read_bytes() for name in OLD_TABLE} == OLD_TABLE
+        assert not (table / "part-new.parquet").exists()
     assert contents(table) == {"part-new.parquet": b"new", "_SUCCESS": b""}
-
-
-def test_a_failure_while_the_parts_move_in_restores_the_old_table(table, monkeypatch):
-    move = storage.move
-
-    def move_once(source, target):
-        if len(list(table.glob("part-new*"))) == 1:
-            raise OSError("the store is down")
-        move(source, target)
-
-    monkeypatch.setattr(storage, "move", move_once)
-    with pytest.raises(OSError, match="store is down"), replacing_table(str(table)) as folder:
-        for number in range(2):
-            storage.write_bytes(f"{folder}/part-new-{number}.parquet", b"new")
-    assert contents(table) == OLD_TABLE
 
 
 def test_an_old_table_is_never_replaced_by_no_parts(table):
@@ -176,7 +161,7 @@ def test_an_old_table_is_never_replaced_by_no_parts(table):
 @pytest.mark.parametrize("name", ["table", "new"])
 def test_a_job_that_fails_leaves_the_table_that_another_finished_meanwhile(table, name):
     output = table.with_name(name)
-    with pytest.raises(KeyError), replacing_table(str(output)):
+    with pytest.raises(OSError, match="another job"), replacing_table(str(output)):
         with replacing_table(str(output)) as folder:
             storage.write_bytes(f"{folder}/part-other.parquet", b"other")
         raise KeyError

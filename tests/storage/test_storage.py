@@ -12,12 +12,18 @@ from w2v_spark.storage.outputs import check_outside, whole_file
     [
         ("cannot open s3a://AKIA:12/se+cret@bucket/a b", "cannot open s3a://bucket/a b"),
         ("hdfs://me:password@host:8020/a", "hdfs://host:8020/a"),
-        ("s3://b/a?region=eu&secret_key=abc&x=1", "s3://b/a?region=eu&secret_key=***&x=1"),
+        ("s3://b/a?region=eu&secret_key=abc&x=1", "s3://b/a?region=***&secret_key=***&x=***"),
+        ("at 's3://b/my model?pwd=a.b'. Go on", "at 's3://b/my model?pwd=***'. Go on"),
+        ("sc://host/;x-aws-proxy-auth=a=;b=c", "sc://host/;x-aws-proxy-auth=***;b=***"),
+        ("jdbc:sqlserver://host;pass={a ;b} x", "jdbc:sqlserver://host;pass=*** x"),
+        ("ftp://me:p@ss@host/a, https://token@host/b", "ftp://host/a, https://host/b"),
+        ("s3://b/day=1/part-?.csv", "s3://b/day=1/part-?.csv"),
+        ("out/what?x=1", "out/what?x=1"),
         ("hdfs://host:8020/user/me@corp/a", "hdfs://host:8020/user/me@corp/a"),
         ("abfss://container@account/a", "abfss://container@account/a"),
     ],
 )
-def test_credentials_and_nothing_else_are_redacted(text, shown):
+def test_a_uri_is_shown_without_its_login_and_its_parameter_values(text, shown):
     assert storage.redact(text) == shown
 
 

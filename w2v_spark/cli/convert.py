@@ -48,7 +48,7 @@ def export_command(
     files = export_files(format, output)
     check_new_files(files, overwrite, model)
     loaded = load(model) if uses_both else load(model).with_matrix(matrix)
-    renamed = export(loaded, format, output, limit)
+    renamed = export(loaded, format, output, limit, overwrite)
     if renamed:
         shown = [f"{old!r} as {new!r}" for old, new in list(renamed.items())[:_RENAMES_SHOWN]]
         rest = "; --json lists them all" if len(renamed) > len(shown) else ""

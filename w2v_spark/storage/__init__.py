@@ -4,12 +4,13 @@ import errno
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path, PurePosixPath
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -19,13 +20,23 @@ import pyarrow.parquet as pq
 from w2v_spark.errors import UserError
 
 Kind = Literal["file", "folder"]
+_Listing = TypeVar("_Listing")
 
 _REMOTE = re.compile(r"(?!file:)(?P<scheme>[a-z][a-z0-9+.-]+):/", re.IGNORECASE)
-# An S3 secret may hold slashes; elsewhere `host:8020/` is a port, not a password.
-_LOGIN = re.compile(r"(s3[an]?://)[^\s/:@]+:[^\s@]*@|(://)[^\s/:@]+:(?!\d+/)[^\s@]*@", re.I)
-_SECRET_PARAMETER = re.compile(
-    r"([?&;][\w.-]*(?:secret|token|key|password|sig|credential)[\w.-]*=)[^\s&;'\"]*", re.I
+# Up to the last @ before the path. A password may hold slashes, but `host:8020/` is a port, and
+# what Azure puts before the @ is a container.
+_LOGIN = re.compile(
+    r"(?P<scheme>s3[an]?://)[^\s/:@]+:[^\s@]*@(?:[^\s/]*@)?"
+    r"|(?P<other>://)[^\s/:@\[]+:(?!\d+/)[^\s@]*@(?:[^\s/]*@)?"
+    r"|(?<!abfs)(?<!abfss)(?<!wasb)(?<!wasbs)(?P<token>://)[^\s/?;]+@",
+    re.IGNORECASE,
 )
+# A path may hold spaces, so a URI's parameters may be anywhere in the rest of its line.
+_URI_ONWARDS = re.compile(r"(?:[a-z0-9]:/|jdbc:).*", re.IGNORECASE)
+_PARAMETER = re.compile(r"""([?&;#][\w.%-]+=)(?:\{[^}]*\}|[^\s&;]*?(?=[&;]|['".,:)]*(?:\s|$)))""")
+# What PyArrow can open with no Hadoop installed.
+ARROW_SCHEMES = ("s3", "s3a", "s3n", "gs", "gcs")
+SITE_REMEDY = "Point HADOOP_CONF_DIR and SPARK_CONF_DIR at your cluster's configuration."
 # PyArrow gives an S3 refusal no errno.
 _S3_REFUSAL = re.compile(
     r"AWS Error (ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH"
@@ -39,9 +50,12 @@ class FileSystem(Protocol):
     def resolve(self, uri: str) -> str: ...
     def kind(self, uri: str) -> Kind | None: ...
     def list_files(self, folder: str) -> dict[str, int]: ...
-    def reader(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
+    def list_folder(self, folder: str) -> list[str]: ...
+    def reader(self, uri: str, in_ranges: bool) -> AbstractContextManager[pa.NativeFile]: ...
     def read_range(self, uri: str, offset: int, length: int) -> pa.Buffer: ...
     def writer(self, uri: str) -> AbstractContextManager[pa.NativeFile]: ...
+    def is_object_store(self, uri: str) -> bool: ...
+    def upload(self, file: Path, uri: str) -> None: ...
     def make_folder(self, uri: str) -> None: ...
     def move(self, source: str, target: str) -> None: ...
     def delete(self, uri: str) -> None: ...
@@ -50,7 +64,7 @@ class FileSystem(Protocol):
 class _Arrow:
     def resolve(self, uri: str) -> str:
         return (
-            redact(join(uri)).partition("?")[0]
+            without_login(join(uri)).partition("?")[0]
             if is_remote(uri)
             else str(local_path(uri).resolve())
         )
@@ -63,15 +77,17 @@ class _Arrow:
         return "folder" if found.type == pafs.FileType.Directory else "file"
 
     def list_files(self, folder: str) -> dict[str, int]:
-        system, path = _open(folder)
-        found = system.get_file_info(pafs.FileSelector(path, recursive=True))
+        path, found = self._entries(folder, recursive=True)
         return {
             entry.path.removeprefix(path).lstrip("/"): entry.size
             for entry in found
             if entry.is_file
         }
 
-    def reader(self, uri: str) -> pa.NativeFile:
+    def list_folder(self, folder: str) -> list[str]:
+        return [entry.base_name for entry in self._entries(folder, recursive=False)[1]]
+
+    def reader(self, uri: str, in_ranges: bool = True) -> pa.NativeFile:
         system, path = _open(uri)
         return system.open_input_file(path)
 
@@ -86,6 +102,13 @@ class _Arrow:
             system.create_dir(path.rpartition("/")[0] or "/")
         return system.open_output_stream(path, compression=None)
 
+    def is_object_store(self, uri: str) -> bool:
+        return _open(uri)[0].type_name in ("s3", "gcs")
+
+    def upload(self, file: Path, uri: str) -> None:
+        system, path = _open(uri)
+        pafs.copy_files(str(file), path, pafs.LocalFileSystem(), system)
+
     def make_folder(self, uri: str) -> None:
         system, path = _open(uri)
         if system.type_name in ("local", "hdfs"):
@@ -97,7 +120,14 @@ class _Arrow:
 
     def delete(self, uri: str) -> None:
         system, path = _open(uri)
-        (system.delete_dir if self.kind(uri) == "folder" else system.delete_file)(path)
+        if found := self.kind(uri):
+            (system.delete_dir if found == "folder" else system.delete_file)(path)
+
+    def _entries(self, folder: str, recursive: bool) -> tuple[str, list[pafs.FileInfo]]:
+        system, path = _open(folder)
+        if self.kind(folder) != "folder":
+            return path, []
+        return path, system.get_file_info(pafs.FileSelector(path, recursive=recursive))
 
 
 _ARROW = _Arrow()
@@ -125,8 +155,12 @@ def is_arrow_only() -> bool:
 
 
 def redact(text: str) -> str:
-    """The text without the passwords and keys of any URI in it."""
-    return _SECRET_PARAMETER.sub(r"\1***", _LOGIN.sub(r"\1\2", text))
+    """The text without the login and the parameter values of any URI in it. Only for showing."""
+    return _URI_ONWARDS.sub(lambda uri: _PARAMETER.sub(r"\1***", uri[0]), without_login(text))
+
+
+def without_login(uri: str) -> str:
+    return _LOGIN.sub(r"\g<scheme>\g<other>\g<token>", uri)
 
 
 def is_remote(uri: str) -> bool:
@@ -190,17 +224,27 @@ def kind(uri: str) -> Kind | None:
 def list_files(folder: str) -> dict[str, int]:
     """The size of every file at any depth, by relative name. Empty where there is no folder."""
     with _system_for(folder) as system:
-        # A listing fails if another job deletes a subfolder meanwhile.
-        for _ in range(4):
-            with suppress(FileNotFoundError):
-                return system.list_files(folder) if system.kind(folder) == "folder" else {}
-        return system.list_files(folder)
+        return _listed(system.list_files, folder)
+
+
+def list_folder(folder: str) -> list[str]:
+    """The names of the files and folders directly in a folder. Empty where there is none."""
+    with _system_for(folder) as system:
+        return _listed(system.list_folder, folder)
+
+
+def _listed(listing: Callable[[str], _Listing], folder: str) -> _Listing:
+    # A listing fails if another job deletes a subfolder meanwhile.
+    for _ in range(4):
+        with suppress(FileNotFoundError):
+            return listing(folder)
+    return listing(folder)
 
 
 @contextmanager
-def reader(uri: str) -> Iterator[pa.NativeFile]:
-    """A seekable binary file."""
-    with _system_for(uri) as system, system.reader(uri) as file:
+def reader(uri: str, in_ranges: bool = False) -> Iterator[pa.NativeFile]:
+    """A seekable binary file. Ask for `in_ranges` to read only a little of a large one."""
+    with _system_for(uri) as system, system.reader(uri, in_ranges) as file:
         yield file
 
 
@@ -213,15 +257,20 @@ def writer(uri: str) -> Iterator[pa.NativeFile]:
 
 def upload(file: Path, uri: str) -> None:
     """Copy a local file to an object store, which shows it only once all of it has come."""
-    system, path = _open(uri)
-    with _system_for(uri):
-        pafs.copy_files(str(file), path, pafs.LocalFileSystem(), system)
+    with _system_for(uri) as system:
+        system.upload(file, uri)
 
 
 def is_object_store(uri: str) -> bool:
-    """Whether PyArrow serves the URI from a store that cannot rename."""
+    """Whether the URI is in a store that cannot rename, and in which `upload` is all or nothing."""
     with _system_for(uri) as system:
-        return system is _ARROW and _open(uri)[0].type_name in ("s3", "gcs")
+        return system.is_object_store(uri)
+
+
+def make_folder(uri: str) -> None:
+    """Make a folder and those above it, on a file system that has folders."""
+    with _system_for(uri) as system:
+        system.make_folder(uri)
 
 
 def move(source: str, target: str, *, make_folder: bool = True) -> None:
@@ -236,13 +285,12 @@ def move(source: str, target: str, *, make_folder: bool = True) -> None:
 def delete(uri: str) -> None:
     """Delete a file, or a folder with all it holds, if it is there."""
     with _system_for(uri) as system, suppress(FileNotFoundError):
-        if system.kind(uri):
-            system.delete(uri)
+        system.delete(uri)
 
 
 def sync(uri: str) -> None:
     """Put a local file's content on the disk, or a power cut could keep only its name."""
-    with local_path(uri).open("rb") as file:
+    with local_path(uri).open("r+b") as file:
         os.fsync(file.fileno())
 
 
@@ -274,14 +322,23 @@ def read_table(uri: str) -> pa.Table:
 
 @contextmanager
 def _system_for(uri: str) -> Iterator[FileSystem]:
-    system, plain_paths = _borrowed.get() or (_ARROW, False)
-    borrowed = is_remote(uri) or (plain_paths and not uri.startswith("file:"))
     try:
-        yield system if borrowed else _ARROW
+        yield _serving(uri)
     except OSError as error:
         if (shown := redact(str(error)).replace("\n", " ")) != str(error):
             raise type(error)(shown) from None
         raise
+
+
+def _serving(uri: str) -> FileSystem:
+    if borrowed := _borrowed.get():
+        system, plain_paths = borrowed
+        return system if is_remote(uri) or (plain_paths and not uri.startswith("file:")) else _ARROW
+    if not is_remote(uri):
+        return _ARROW
+    # Found by name, since this layer knows nothing of Spark and works without it.
+    site: FileSystem | None = import_module("w2v_spark.spark.site").file_system_for(uri)
+    return site or _ARROW
 
 
 def local_path(uri: str) -> Path:
@@ -295,19 +352,28 @@ def _open(uri: str) -> tuple[pafs.FileSystem, str]:
     if not is_remote(uri):
         return pafs.LocalFileSystem(), local_path(uri).as_posix()
     location, mark, query = re.sub(r"^s3[an]:", "s3:", uri).partition("?")
-    scheme, _, rest = location.partition("://")
-    host, _, path = rest.partition("/")
+    scheme, host, path = re.findall(r"(?s)^([^:]+):(?://([^/]*))?/?(.*)", location)[0]
     try:
         system, root = _connect(f"{scheme}://{host}/{mark}{query}")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise UserError(
-            f"Cannot open {redact(uri)} without Spark. Use a path, or a well-formed URI that "
-            "starts with file://, s3://, s3a://, gs:// or hdfs://."
+            f"Cannot open {redact(uri)} without Spark's connector for it. {SITE_REMEDY} Or use a "
+            "path, or a well-formed URI that starts with file://, s3://, s3a:// or gs://."
+        ) from None
+    except OSError as error:
+        if "libhdfs" not in str(error) and "libjvm" not in str(error):
+            raise
+        raise UserError(
+            f"Cannot open {redact(uri)}: this process has neither a classic Spark nor Hadoop's "
+            "libhdfs. Run it on a machine of the cluster, without Spark Connect."
         ) from None
     return system, f"{root.rstrip('/')}/{path}".rstrip("/")
 
 
 @lru_cache(maxsize=8)
 def _connect(root: str) -> tuple[pafs.FileSystem, str]:
+    if root.startswith("hdfs:///"):
+        # PyArrow's URIs need a host. This one means the file system of Hadoop's configuration.
+        return pafs.HadoopFileSystem("default", 0), "/"
     system, path = pafs.FileSystem.from_uri(root)
     return system, path

@@ -14,8 +14,10 @@ import pyarrow as pa
 from w2v_spark import storage
 from w2v_spark.errors import UserError
 from w2v_spark.storage import redact
+from w2v_spark.storage.staging import is_abandoned, staging, stamp
 
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
+_DRAFT = re.compile(r"\.w2v-spark-(?P<stamp>\d{13}-[0-9a-f]{32})\.draft")
 
 
 def without_checksum(name: str) -> str:
@@ -81,9 +83,13 @@ def check_new_files(files: Sequence[str], overwrite: bool, model: str | None) ->
         if found == "folder":
             raise UserError(f"{redact(file)} is a folder. Give --output the name of a file.")
         if found and not overwrite:
-            raise UserError(
-                f"{redact(file)} already exists. Pass --overwrite, or choose another --output."
-            )
+            raise _already_there(file)
+
+
+def _already_there(file: str) -> UserError:
+    return UserError(
+        f"{redact(file)} already exists. Pass --overwrite, or choose another --output."
+    )
 
 
 def check_outside(output: str, model: str | None = None) -> None:
@@ -152,42 +158,79 @@ def output_errors(output: str) -> Iterator[None]:
 
 
 @contextmanager
-def whole_file(uri: str) -> Iterator[pa.NativeFile]:
+def whole_file(uri: str, overwrite: bool = True) -> Iterator[pa.NativeFile]:
     """A file to write. It takes the place of any old one only when the block has succeeded."""
-    with whole_files([uri]) as (file,):
+    with output_errors(uri), _draft(uri, overwrite) as draft, storage.writer(draft) as file:
         yield file
 
 
 @contextmanager
-def whole_files(uris: Sequence[str]) -> Iterator[list[pa.NativeFile]]:
-    """Files that belong together: no old one is replaced until all the new ones are written."""
-    place = uris[0] if len(uris) == 1 else storage.resolve(storage.parents(uris[0])[0])
-    with output_errors(place), ExitStack() as replacements, ExitStack() as files:
-        drafts = [replacements.enter_context(_draft(uri)) for uri in uris]
-        yield [files.enter_context(storage.writer(draft)) for draft in drafts]
+def whole_files(
+    folder: str, names: Sequence[str], overwrite: bool = True
+) -> Iterator[list[pa.NativeFile]]:
+    """Files that belong together. The folder never holds old ones beside new ones."""
+    with output_errors(folder), staging(folder) as attempt:
+        with ExitStack() as files:
+            drafts = [storage.join(attempt.folder, name) for name in names]
+            yield [files.enter_context(storage.writer(draft)) for draft in drafts]
+        for name, draft in zip(names, drafts, strict=True):
+            _ready_on_disk(draft, storage.join(folder, name))
+        attempt.mark_ready(overwrite)
+        with attempt.undone_on_failure():
+            old = [name for name in names if storage.kind(storage.join(folder, name))]
+            if old and not overwrite:
+                raise _already_there(storage.join(folder, old[0]))
+            attempt.take_over()
+            attempt.remove(*(name for name in names if storage.kind(storage.join(folder, name))))
+            attempt.place(*names)
 
 
 @contextmanager
-def _draft(uri: str) -> Iterator[str]:
+def _draft(uri: str, overwrite: bool) -> Iterator[str]:
     """Where to write a file, which is moved to `uri` if the block succeeds, and else deleted."""
+
+    def check_still_free() -> None:
+        if not overwrite and storage.kind(uri):
+            raise _already_there(uri)
+
     if _is_stream(uri):
         yield uri
     elif storage.is_object_store(uri):
         # A failed block would close its upload, and so publish the part that it had written.
         with tempfile.TemporaryDirectory(prefix="w2v-spark-") as folder:
             yield Path(folder, "draft").as_uri()
+            check_still_free()
             storage.upload(Path(folder, "draft"), uri)
     else:
-        draft = storage.join(storage.parents(uri)[0], f".w2v-spark-{uuid.uuid4().hex}.draft")
+        folder = storage.parents(uri)[0]
+        draft = storage.join(folder, f".w2v-spark-{stamp()}.draft")
+        # A link keeps pointing at the file.
+        place = uri if storage.is_remote(draft) else Path(storage.resolve(uri)).as_uri()
         try:
             yield draft
-            if storage.is_remote(draft):
-                storage.move(draft, uri)
-            else:
-                _replace_on_disk(storage.local_path(draft), Path(storage.resolve(uri)))
+            _ready_on_disk(draft, place)
+            if overwrite or not _linked(draft, place):
+                check_still_free()
+                storage.move(draft, place, make_folder=False)
         finally:
             with suppress(OSError):
                 storage.delete(draft)
+                _delete_abandoned_drafts(folder)
+
+
+def _linked(draft: str, place: str) -> bool:
+    """Give a local draft its name in one step, if that is free and the disk has hard links."""
+    with suppress(OSError):
+        if not storage.is_remote(draft):
+            storage.local_path(place).hardlink_to(storage.local_path(draft))
+            return True
+    return False
+
+
+def _delete_abandoned_drafts(folder: str) -> None:
+    for draft in filter(None, map(_DRAFT.fullmatch, storage.list_folder(folder))):
+        if is_abandoned(draft["stamp"]):
+            storage.delete(storage.join(folder, draft[0]))
 
 
 def _is_stream(uri: str) -> bool:
@@ -198,8 +241,9 @@ def _is_stream(uri: str) -> bool:
     return bool(_DESCRIPTOR.fullmatch(str(path))) or (path.exists() and not path.is_file())
 
 
-def _replace_on_disk(draft: Path, file: Path) -> None:
-    storage.sync(draft.as_uri())
-    with suppress(FileNotFoundError, PermissionError):
-        shutil.copymode(file, draft)
-    draft.replace(file)
+def _ready_on_disk(draft: str, replaced: str) -> None:
+    """Flush a local draft, and give it the permissions of the file that it will replace."""
+    if not storage.is_remote(storage.resolve(draft)):
+        storage.sync(draft)
+        with suppress(FileNotFoundError, PermissionError):
+            shutil.copymode(storage.local_path(replaced), storage.local_path(draft))

@@ -13,8 +13,10 @@ is no lock, which a killed job would leave behind. Instead, attempts are ranked 
 import re
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 
 from w2v_spark import storage
@@ -22,20 +24,32 @@ from w2v_spark import storage
 ANOTHER_WRITER = "another job is publishing there too. Give each job its own --output"
 
 # Spark and other readers of a table pass over a name that starts with an underscore.
-_ATTEMPT = re.compile(r"(_staged-\d{13}-[0-9a-f]{32})/")
+_ATTEMPT = re.compile(r"_staged-\d{13}-[0-9a-f]{32}")
 _STARTED, _READY, _NEW = "_STARTED", "_READY", "new"
 _ABANDONED_AFTER_MS = 24 * 3600 * 1000
+# An object store moves a file by copying it, which is slow for one and no slower for several.
+_MOVES_AT_ONCE = 8
 
 
 def is_staged(name: str) -> bool:
     """Whether a file of an output, by its relative name, is in some attempt's subfolder."""
-    return _ATTEMPT.match(name) is not None
+    return _ATTEMPT.fullmatch(name.partition("/")[0]) is not None
 
 
 def ready_folder(output: str) -> str | None:
     """Where the latest ready attempt has those of its files that it has not yet moved."""
-    ready = [name for name, is_ready in _attempts(storage.list_files(output)).items() if is_ready]
-    return storage.join(output, max(ready), _NEW) if ready else None
+    ready = _ready_attempts(output)
+    return storage.join(output, ready[-1], _NEW) if ready else None
+
+
+def stamp() -> str:
+    """A name that no other attempt has, and that begins with the time."""
+    return f"{_now_ms():013}-{uuid.uuid4().hex}"
+
+
+def is_abandoned(attempts_stamp: str) -> bool:
+    """Whether the attempt began so long ago that it is surely dead."""
+    return int(attempts_stamp[:13]) < _now_ms() - _ABANDONED_AFTER_MS
 
 
 @dataclass
@@ -46,7 +60,9 @@ class Staging:
     name: str
     # From the take-over on, these files may be the only whole result, so a failure keeps them.
     _is_needed: bool = False
-    _aside: dict[str, str] = field(default_factory=dict)
+    # The files that were taken out of the output, with where they went, and those put into it.
+    _removed: dict[str, str] = field(default_factory=dict)
+    _placed: list[str] = field(default_factory=list)
 
     @property
     def folder(self) -> str:
@@ -55,44 +71,46 @@ class Staging:
     def mark_ready(self, may_replace: bool) -> bool:
         """Declare the files whole. Returns whether an earlier attempt is ready too."""
         storage.move(self._own(_STARTED), self._own(_READY), make_folder=False)
-        rivals = self._ready_rivals()
-        if any(rival > self.name for rival in rivals):
-            raise OSError(ANOTHER_WRITER)
-        if rivals and not may_replace:
+        if (has_rival := self._has_ready_rival()) and not may_replace:
             # It may have seen us and be giving up, and then both would fail.
             time.sleep(1)
-            rivals = self._ready_rivals()
-            if any(rival > self.name for rival in rivals):
-                raise OSError(ANOTHER_WRITER)
-        return bool(rivals)
+            return self._has_ready_rival()
+        return has_rival
 
-    def take_over(self) -> list[str]:
-        """Delete the earlier attempts, dead or alive. Returns the names of the output's files."""
+    def take_over(self) -> None:
+        """Delete the earlier attempts, dead or alive. Only then may the output be changed."""
         self._is_needed = True
-        for rival in _attempts(storage.list_files(self.output)):
+        for rival in _attempts(self.output):
             if rival < self.name:
                 # Its mark goes last, so that it is seen for as long as it can move a file.
                 _delete_busy(storage.join(self.output, rival, _NEW))
                 _delete_busy(storage.join(self.output, rival))
-        return [name for name in storage.list_files(self.output) if not is_staged(name)]
 
-    def place(self, name: str) -> None:
-        """Move a staged file into the output, over any file of that name."""
-        target = storage.join(self.output, name)
-        storage.move(storage.join(self.folder, name), target, make_folder="/" in name)
+    def place(self, *names: str) -> None:
+        """Move staged files into the output, in no order, over any files of those names."""
+        for folder in {name.rpartition("/")[0] for name in names} - {""}:
+            storage.make_folder(storage.join(self.output, folder))
+        self._each(self._place, names)
 
-    def remove(self, name: str) -> None:
-        """Take a file out of the output. A plain deletion, if delayed, could hit a successor's."""
-        self._check_held()
-        aside = self._aside[name] = self._own(f"old-{len(self._aside)}")
-        storage.move(storage.join(self.output, name), aside, make_folder=False)
-        self._check_held()
+    def remove(self, *names: str) -> None:
+        """Take files out of the output. A plain deletion, if delayed, could hit a successor's."""
+        self._each(self._remove, names)
 
-    def restore(self, name: str) -> None:
-        """Undo `remove`, if it took place and no other file has the name by now."""
-        target = storage.join(self.output, name)
-        if (aside := self._aside.get(name)) and storage.kind(aside) and not storage.kind(target):
-            storage.move(aside, target, make_folder=False)
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """Put the output back as it was if the block fails. It must remove before it places."""
+        try:
+            yield
+        except BaseException:
+            removed = dict(self._removed)
+            with suppress(OSError):
+                for name in reversed(self._placed):
+                    if not storage.kind(storage.join(self.folder, name)):
+                        self._remove(name)
+                for name, aside in reversed(removed.items()):
+                    self._put_back(name, aside)
+                self.give_up()
+            raise
 
     def give_up(self) -> None:
         """Say that the output does not depend on the staged files, so that they are deleted."""
@@ -101,25 +119,48 @@ class Staging:
     def _own(self, name: str) -> str:
         return storage.join(self.output, self.name, name)
 
-    def _ready_rivals(self) -> list[str]:
-        attempts = _attempts(storage.list_files(self.output))
-        if not attempts.pop(self.name, False):
-            raise OSError(ANOTHER_WRITER)
-        return [name for name, is_ready in attempts.items() if is_ready]
-
-    def _check_held(self) -> None:
-        if storage.kind(self._own(_READY)):
+    def _each(self, move: Callable[[str], None], names: Iterable[str]) -> None:
+        if not storage.is_remote(self.output):
+            for name in names:
+                move(name)
             return
-        # An object store has no folders, so there a late move succeeds, and has to be undone.
-        if self._aside:
-            self.restore(next(reversed(self._aside)))
-        raise OSError(ANOTHER_WRITER)
+        pool = ThreadPoolExecutor(_MOVES_AT_ONCE)
+        try:
+            # The context says which file system serves the output.
+            for moving in [pool.submit(copy_context().run, move, name) for name in names]:
+                moving.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _place(self, name: str) -> None:
+        self._placed.append(name)
+        source, target = storage.join(self.folder, name), storage.join(self.output, name)
+        storage.move(source, target, make_folder=False)
+
+    def _remove(self, name: str) -> None:
+        if not storage.kind(self._own(_READY)):
+            raise OSError(ANOTHER_WRITER)
+        aside = self._removed[name] = self._own(f"old-{uuid.uuid4().hex}")
+        storage.move(storage.join(self.output, name), aside, make_folder=False)
+        if not storage.kind(self._own(_READY)):
+            # An object store has no folders, so there a late move succeeds, and has to be undone.
+            self._put_back(name, aside)
+            raise OSError(ANOTHER_WRITER)
+
+    def _put_back(self, name: str, aside: str) -> None:
+        if storage.kind(aside) and not storage.kind(target := storage.join(self.output, name)):
+            storage.move(aside, target, make_folder=False)
+
+    def _has_ready_rival(self) -> bool:
+        ready = _ready_attempts(self.output)
+        if ready[-1:] != [self.name]:
+            raise OSError(ANOTHER_WRITER)
+        return len(ready) > 1
 
     def _is_overtaken(self) -> bool:
-        files = storage.list_files(self.output)
-        is_marked = any(f"{self.name}/{mark}" in files for mark in (_STARTED, _READY))
-        later = (is_ready for name, is_ready in _attempts(files).items() if name > self.name)
-        return not is_marked or any(later)
+        if any(rival > self.name for rival in _ready_attempts(self.output)):
+            return True
+        return not any(storage.kind(self._own(mark)) for mark in (_STARTED, _READY))
 
     def _discard(self) -> None:
         storage.delete(self._own(_READY))
@@ -129,17 +170,15 @@ class Staging:
 @contextmanager
 def staging(output: str) -> Iterator[Staging]:
     """A new attempt. Its subfolder goes at the end, unless a failure left the output needing it."""
-    is_new = storage.kind(output) is None
-    attempts = _attempts(storage.list_files(output))
-    now = time.time_ns() // 1_000_000
-    for name, is_ready in attempts.items():
+    is_new, own_stamp = storage.kind(output) is None, stamp()
+    for rival in _attempts(output):
+        rivals_stamp = rival.removeprefix("_staged-")
+        # Later than every attempt that is there, whatever the clocks of their machines said.
+        own_stamp = max(own_stamp, f"{int(rivals_stamp[:13]) + 1:013}{own_stamp[13:]}")
         # Any success clears these. This is for a job that is killed every time.
-        if not is_ready and _started(name) < now - _ABANDONED_AFTER_MS:
-            _delete_busy(storage.join(output, name))
-    # Later than every attempt that is there, whatever the clocks of their machines said.
-    started = max([now, *(_started(name) + 1 for name in attempts)])
-    attempt = Staging(output, f"_staged-{started:013}-{uuid.uuid4().hex}")
-    has_begun = False
+        if is_abandoned(rivals_stamp) and not storage.kind(storage.join(output, rival, _READY)):
+            _delete_busy(storage.join(output, rival))
+    attempt, has_begun = Staging(output, f"_staged-{own_stamp}"), False
     try:
         storage.write_bytes(attempt._own(_STARTED), b"")
         has_begun = True
@@ -161,15 +200,17 @@ def staging(output: str) -> Iterator[Staging]:
         attempt._discard()
 
 
-def _attempts(files: Iterable[str]) -> dict[str, bool]:
-    """Whether each attempt is ready, by the name of its subfolder."""
-    names = set(files)
-    found = {match[1] for match in map(_ATTEMPT.match, names) if match}
-    return {attempt: f"{attempt}/{_READY}" in names for attempt in found}
+def _attempts(output: str) -> list[str]:
+    """The names of the attempts' subfolders, the earliest first."""
+    return sorted(filter(_ATTEMPT.fullmatch, storage.list_folder(output)))
 
 
-def _started(attempt: str) -> int:
-    return int(attempt.split("-")[1])
+def _ready_attempts(output: str) -> list[str]:
+    return [name for name in _attempts(output) if storage.kind(storage.join(output, name, _READY))]
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def _delete_busy(folder: str) -> None:

@@ -79,9 +79,11 @@ def verify(folder: str, files: Sequence[Written]) -> None:
 
 def read_labels(file: pa.NativeFile) -> tuple[pa.Table, list[str]]:
     """The columns of a file that are not vectors, and the names of those that are."""
-    parquet = pq.ParquetFile(file)
+    parquet = pq.ParquetFile(file, pre_buffer=False)
     vectors = vector_columns(parquet.schema_arrow)
-    return parquet.read([n for n in parquet.schema_arrow.names if n not in vectors]), vectors
+    labels = [name for name in parquet.schema_arrow.names if name not in vectors]
+    # The file may be a Python object that calls the JVM, which Arrow's own threads must not do.
+    return parquet.read(labels, use_threads=False), vectors
 
 
 def with_checksums(manifest: Manifest, parts: list[Written]) -> Manifest:
@@ -137,19 +139,21 @@ class Source:
 
     def labels(self, name: str) -> tuple[pa.Table, list[str]]:
         """The columns of a file that are not vectors, and the names of those that are."""
-        table, vectors = self._read(name, read_labels)
+        table, vectors = self._read(name, read_labels, in_ranges=True)
         _check(name, _sha256_of_columns(table), self.label_checksums)
         return table, vectors
 
     def forget(self) -> None:
         self._latest = None
 
-    def _read(self, name: str, read: Callable[[pa.NativeFile], _Read]) -> _Read:
+    def _read(
+        self, name: str, read: Callable[[pa.NativeFile], _Read], in_ranges: bool = False
+    ) -> _Read:
         *first, last = (storage.join(folder, name) for folder in self.folders)
         for place in first:
-            with suppress(FileNotFoundError), storage.reader(place) as file:
+            with suppress(FileNotFoundError), storage.reader(place, in_ranges) as file:
                 return read(file)
-        with storage.reader(last) as file:
+        with storage.reader(last, in_ranges) as file:
             return read(file)
 
 

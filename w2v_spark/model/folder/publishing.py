@@ -6,7 +6,6 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from w2v_spark import storage
 from w2v_spark.errors import UserError
@@ -27,6 +26,7 @@ from w2v_spark.model.folder.files import (
 )
 from w2v_spark.model.folder.finding import find, is_whole, manifest_in, staged_beside
 from w2v_spark.model.folder.parts import Part, part_bytes, written_part
+from w2v_spark.model.manifest import Json
 from w2v_spark.model.migrations import upgraded_manifest
 from w2v_spark.storage import outputs, redact
 from w2v_spark.storage.staging import Staging, is_staged, staging
@@ -56,19 +56,24 @@ def publish(
     model: Contents, output: str, overwrite: bool = False, write_parts: WriteParts = write_here
 ) -> None:
     """Write the model, a part at a time. Any earlier one stays loadable until this one is."""
+    with outputs.output_errors(output):
+        _check_replaceable(output, overwrite)
+        with staging(output) as attempt:
+            _install(attempt, write_model(model, attempt.folder, write_parts), overwrite)
+
+
+def write_model(model: Contents, folder: str, write_parts: WriteParts = write_here) -> list[str]:
+    """Write and verify a model in a folder that no one else uses. Returns the files' names."""
     manifest, parts = layout.stamped_manifest(model), layout.matrix_parts(model)
     if model.subwords is not None:
         # Each part of such a model carries all of its subwords, which is too much to send.
         write_parts = write_here
-    with outputs.output_errors(output):
-        _check_replaceable(output, overwrite)
-        with staging(output) as attempt:
-            written = list(write_parts(attempt.folder, parts))
-            if sorted(file.name for file in written) != sorted(part.name for part in parts):
-                raise OSError("not every part of the model was written exactly once")
-            for name, table in layout.small_tables(model).items():
-                written.append(write_file(attempt.folder, name, parquet_bytes(table)))
-            _install(attempt, with_checksums(manifest, written).to_json(), written, overwrite)
+    written = list(write_parts(folder, parts))
+    if sorted(file.name for file in written) != sorted(part.name for part in parts):
+        raise OSError("not every part of the model was written exactly once")
+    for name, table in layout.small_tables(model).items():
+        written.append(write_file(folder, name, parquet_bytes(table)))
+    return _complete(folder, with_checksums(manifest, written).to_json(), written)
 
 
 def finish_publishing(output: str) -> None:
@@ -90,7 +95,7 @@ def finish_publishing(output: str) -> None:
                 filter(layout.is_model_file, record.files),
             )
             written = [write_file(attempt.folder, name, source.content(name)) for name in names]
-            _install(attempt, found.manifest, written, overwrite=True)
+            _install(attempt, _complete(attempt.folder, found.manifest, written), overwrite=True)
 
 
 def _check_replaceable(output: str, overwrite: bool, inputs: Sequence[str] = ()) -> None:
@@ -124,25 +129,26 @@ def _already_there(output: str) -> UserError:
     )
 
 
-def _install(
-    attempt: Staging, manifest: dict[str, Any], parts: list[Written], overwrite: bool
-) -> None:
-    """Add the markers to the staged parts, verify all, and move them into the output."""
-    output, listed = attempt.output, json.dumps(manifest, indent=2, ensure_ascii=False)
-    # In the order of their moves. The manifest tells the next run that any remains are ours, and
-    # each marker follows all that its reader needs.
+def _complete(folder: str, manifest: Json, parts: list[Written]) -> list[str]:
+    """Add the manifest and the markers to the parts, and verify all. Returns their names."""
+    listed = json.dumps(manifest, indent=2, ensure_ascii=False)
     files = [
-        write_file(attempt.folder, MANIFEST, f"{listed}\n".encode(errors="replace")),
         *parts,
-        write_file(attempt.folder, MLLIB_METADATA, layout.mllib_metadata(manifest["dim"])),
-        write_file(attempt.folder, SUCCESS, b""),
+        write_file(folder, MANIFEST, f"{listed}\n".encode(errors="replace")),
+        write_file(folder, MLLIB_METADATA, layout.mllib_metadata(manifest["dim"])),
+        write_file(folder, SUCCESS, b""),
     ]
-    verify(attempt.folder, files)
+    verify(folder, files)
+    return [file.name for file in files]
+
+
+def _install(attempt: Staging, names: list[str], overwrite: bool) -> None:
+    output = attempt.output
     replaces = attempt.mark_ready(overwrite) or is_whole(output) or is_whole(staged_beside(output))
     if replaces and not overwrite:
         raise _already_there(output)
     try:
-        _move_in(attempt, [file.name for file in files])
+        _move_in(attempt, names)
     except Exception:
         if not replaces:
             # Nothing was there, so the same command can be run again as it is.
@@ -153,12 +159,18 @@ def _install(
 
 
 def _move_in(attempt: Staging, new: list[str]) -> None:
-    present = attempt.take_over()
-    markers = [name for name in (SUCCESS, MLLIB_METADATA) if name in present]
-    for name in (*markers, *sorted(filter(_is_own, set(present) - set(new)))):
-        attempt.remove(name)
-    for name in new:
-        attempt.place(name)
+    attempt.take_over()
+    present = set(storage.list_files(attempt.output))
+    for marker in (SUCCESS, MLLIB_METADATA):
+        if marker in present:
+            attempt.remove(marker)
+    attempt.remove(*filter(_is_own, present - set(new)))
+    # The manifest tells the next run that any remains are ours.
+    attempt.place(MANIFEST)
+    attempt.place(*(name for name in new if name not in (MANIFEST, MLLIB_METADATA, SUCCESS)))
+    # Each marker follows all that its reader needs.
+    attempt.place(MLLIB_METADATA)
+    attempt.place(SUCCESS)
 
 
 def _is_own(name: str) -> bool:

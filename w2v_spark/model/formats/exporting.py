@@ -46,24 +46,30 @@ def export_files(format: ExportFormat, output: str) -> list[str]:
 
 
 def export(
-    model: Model, format: ExportFormat, output: str, limit: int | None = None
+    model: Model,
+    format: ExportFormat,
+    output: str,
+    limit: int | None = None,
+    overwrite: bool = True,
 ) -> dict[str, str]:
     """Write the first `limit` words. Returns the new spelling of each that the format forbids."""
     if limit is not None and limit < 1:
         raise UserError(f"--limit cannot be {limit}. Export 1 word or more.")
     if format.startswith("serving"):
-        export_serving(model, output, limit, history=format == "serving-history")
+        export_serving(model, output, limit, format == "serving-history", overwrite)
         return {}
     renamed = _respell(model.words[:limit], re.compile(_UNWRITABLE[format]))
     words = [renamed.get(word, word) for word in model.words[:limit]]
     vectors = model.vectors[:limit]
     if format == "projector":
-        _write_projector(model, words, vectors, export_files(format, output))
+        with whole_files(output, _PROJECTOR_FILES, overwrite) as files:
+            _write_projector(model, words, vectors, *files)
     elif format == "numpy":
-        with whole_file(output) as file:
+        with whole_file(output, overwrite) as file:
             np.savez(file, words=np.array(words), vectors=vectors, counts=model.counts[:limit])
     else:
-        _write_word2vec(words, vectors, output, binary=format == "word2vec-binary")
+        with whole_file(output, overwrite) as raw, packed(raw, output) as file:
+            _write_word2vec(words, vectors, file, binary=format == "word2vec-binary")
     return renamed
 
 
@@ -81,26 +87,27 @@ def _respell(words: list[str], unwritable: re.Pattern[str]) -> dict[str, str]:
     return renamed
 
 
-def _write_word2vec(words: list[str], vectors: Floats, output: str, binary: bool) -> None:
+def _write_word2vec(words: list[str], vectors: Floats, file: pa.NativeFile, binary: bool) -> None:
     rows = (row.astype("<f4").tobytes() for row in vectors) if binary else _as_text(vectors, " ")
-    with whole_file(output) as raw, packed(raw, output) as file:
-        pending = bytearray(b"%d %d\n" % vectors.shape)
-        for word, row in zip(words, rows, strict=True):
-            pending += b"%s %s\n" % (word.encode(), row)
-            if len(pending) > _BLOCK_NUMBERS:
-                file.write(bytes(pending))
-                pending.clear()
-        file.write(bytes(pending))
+    pending = bytearray(b"%d %d\n" % vectors.shape)
+    for word, row in zip(words, rows, strict=True):
+        pending += b"%s %s\n" % (word.encode(), row)
+        if len(pending) > _BLOCK_NUMBERS:
+            file.write(bytes(pending))
+            pending.clear()
+    file.write(bytes(pending))
 
 
-def _write_projector(model: Model, words: list[str], vectors: Floats, files: list[str]) -> None:
-    with whole_files(files) as (numbers, metadata, config):
-        numbers.writelines(row + b"\n" for row in _as_text(vectors, "\t"))
-        # The projector takes a first line as a header only where there are several columns.
-        metadata.write(_tab_separated(list(model.describe(model.words[0]))))
-        for word, written in zip(model.words, words, strict=False):
-            metadata.write(_tab_separated([written, *list(model.describe(word).values())[1:]]))
-        config.write(_PROJECTOR_CONFIG.encode())
+def _write_projector(
+    model: Model, words: list[str], vectors: Floats, *files: pa.NativeFile
+) -> None:
+    numbers, metadata, config = files
+    numbers.writelines(row + b"\n" for row in _as_text(vectors, "\t"))
+    # The projector takes a first line as a header only where there are several columns.
+    metadata.write(_tab_separated(list(model.describe(model.words[0]))))
+    for word, written in zip(model.words, words, strict=False):
+        metadata.write(_tab_separated([written, *list(model.describe(word).values())[1:]]))
+    config.write(_PROJECTOR_CONFIG.encode())
 
 
 def _tab_separated(values: list[object]) -> bytes:

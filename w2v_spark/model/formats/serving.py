@@ -20,7 +20,11 @@ _BLOCK_ITEMS = 1 << 14
 
 
 def export_serving(
-    model: Model, output: str, limit: int | None = None, history: bool = False
+    model: Model,
+    output: str,
+    limit: int | None = None,
+    history: bool = False,
+    overwrite: bool = True,
 ) -> None:
     """Write one Parquet file of the first `limit` items, scored for baskets or for histories."""
     if limit is not None and limit < 1:
@@ -41,7 +45,10 @@ def export_serving(
         return pa.RecordBatch.from_pydict(columns)
 
     schema = block(0, 0).schema
-    with whole_file(output) as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
+    with (
+        whole_file(output, overwrite) as file,
+        pq.ParquetWriter(file, schema, use_dictionary=False) as writer,
+    ):
         for start in range(0, size, _BLOCK_ITEMS):
             if start:
                 log.info("Exported %s of %s items", f"{start:,}", f"{size:,}")
