@@ -9,8 +9,9 @@ from w2v_spark.core.arrays import Bools
 from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
+from w2v_spark.model.embedding import Pooling
 from w2v_spark.model.labels import labels_of
-from w2v_spark.model.model import Matrix, Pooling
+from w2v_spark.model.model import Matrix
 from w2v_spark.model.recommend import Recommender
 from w2v_spark.model.selection import allowed_rows, warn_if_all_unknown
 from w2v_spark.settings.baskets import BasketSourceSettings, GroupingSettings
@@ -22,7 +23,8 @@ from w2v_spark.stages.apply.recommend import Lists, answer_queries, bought_with
 from w2v_spark.stages.apply.room import check_room
 from w2v_spark.stages.baskets.grouping import with_baskets
 from w2v_spark.stages.baskets.ids import id_column
-from w2v_spark.stages.read.source import filter_rows, text_column
+from w2v_spark.stages.read.columns import text_column
+from w2v_spark.stages.read.where import filter_rows
 
 MOST_RESULTS = 10_000
 # The settings that say what the rows of a frame mean, as against where its files are.

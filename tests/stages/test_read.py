@@ -10,6 +10,9 @@ import pytest
 from w2v_spark.errors import UserError
 from w2v_spark.settings import Settings
 from w2v_spark.stages.read import source as read
+from w2v_spark.stages.read.columns import text_column
+from w2v_spark.stages.read.failures import plain_read_errors
+from w2v_spark.stages.read.where import filter_rows
 
 ROWS = ["café au lait", "thé, vert"]
 TEXT = "café au lait\nthé, vert\n"
@@ -25,9 +28,9 @@ def texts_in(spark, tmp_path):
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         settings = Settings(input=tmp_path / path, **options)
         read.check_source(settings)
-        frame = read.filter_rows(read.read_source(spark, settings), settings)
-        with read.plain_read_errors():
-            rows = frame.select(read.text_column(frame, settings.text_column)).collect()
+        frame = filter_rows(read.read_source(spark, settings), settings)
+        with plain_read_errors():
+            rows = frame.select(text_column(frame, settings.text_column)).collect()
         return sorted(row[0] for row in rows if row[0])
 
     return write_and_read
@@ -136,9 +139,9 @@ def test_parquet_and_catalog_tables_keep_their_arrays(spark, tmp_path):
     pq.write_table(pa.table({"id": [1], "a.b": [["x y", "z"]]}), tmp_path / "a.parquet")
     read.read_source(spark, Settings(input=tmp_path)).createOrReplaceTempView("token_arrays")
     frame = read.read_source(spark, Settings(table="token_arrays"))
-    assert frame.select(read.text_column(frame, None)).first()[0] == ["x y", "z"]
+    assert frame.select(text_column(frame, None)).first()[0] == ["x y", "z"]
     with pytest.raises(UserError, match="holds bigint"):
-        read.text_column(frame, "id")
+        text_column(frame, "id")
 
 
 def test_a_missing_input_is_refused_without_spark(tmp_path):
@@ -211,14 +214,14 @@ def test_a_connect_server_reads_alike_and_never_sees_a_later_checkpoint(connect,
     (tmp_path / "model.checkpoint" / "state.json").write_text("{}")
     assert frame.collect() == [(datetime.datetime(1970, 1, 1, 0, 0, 1),)]
     with pytest.raises(UserError, match="Cannot use --where"):
-        read.filter_rows(frame, Settings(where="nothing > 1"))
+        filter_rows(frame, Settings(where="nothing > 1"))
 
 
 def test_a_file_that_vanishes_is_worth_a_retry(spark, tmp_path):
     (tmp_path / "a.txt").write_text("a")
     frame = read.read_source(spark, Settings(input=tmp_path))
     (tmp_path / "a.txt").unlink()
-    with pytest.raises(OSError, match=r"a\.txt") as failure, read.plain_read_errors():
+    with pytest.raises(OSError, match=r"a\.txt") as failure, plain_read_errors():
         frame.collect()
     assert "\n" not in str(failure.value)
 

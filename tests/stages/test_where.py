@@ -2,8 +2,9 @@ import pytest
 
 from w2v_spark.errors import UserError
 from w2v_spark.settings import Settings
-from w2v_spark.stages.read.source import filter_rows, plain_read_errors
-from w2v_spark.stages.read.where import with_numbers
+from w2v_spark.stages.read.failures import plain_read_errors
+from w2v_spark.stages.read.placeholders import leaving_out
+from w2v_spark.stages.read.where import filter_rows, with_numbers
 
 
 @pytest.mark.parametrize(
@@ -60,3 +61,17 @@ def test_any_other_failed_cast_names_its_value_and_column(spark, kept):
         pytest.skip("without ANSI mode, such a cast gives null")
     with pytest.raises(UserError, match=r"'soon'.*date\(price\).*try_cast"):
         kept("date(price) > '2020-01-01'", "2021-01-01", "soon")
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["email = 'ann@example.org'", "price = 1 'ann@example.org'", "array(id) = 'ann@example.org'"],
+)
+def test_a_refusal_does_not_repeat_the_conditions_texts(kept, condition):
+    with pytest.raises(UserError, match="Cannot use --where") as refusal:
+        kept(condition, "1")
+    assert "ann@" not in str(refusal.value)
+
+
+def test_advice_does_not_repeat_the_condition():
+    assert "ann@" not in leaving_out("order", ["NA"], "email != 'ann@example.org'")

@@ -10,7 +10,8 @@ from w2v_spark.bulk import GROUPING, MOST_RESULTS, embed, neighbors
 from w2v_spark.cli.flags import with_flags
 from w2v_spark.cli.job import Job, JobSettings, bulk_job
 from w2v_spark.errors import UserError
-from w2v_spark.model.model import Matrix, Pooling
+from w2v_spark.model.embedding import Pooling
+from w2v_spark.model.model import Matrix
 from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.baskets import BasketSourceSettings

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from cyclopts import Group, Parameter
 
@@ -65,7 +65,11 @@ def _flags(options: type[Options]) -> dict[str, inspect.Parameter]:
                     negative_iterable=(),
                     show_default=_shown_default(options, name),
                 )
-                flags[name] = _keyword(name, Annotated[field.annotation, flag], field.default)
+                kind, default = field.annotation, field.default
+                if name.endswith("_options"):
+                    # They arrive as JSON, from `with_options_gathered`.
+                    kind, default = cast(Any, str | None), None
+                flags[name] = _keyword(name, Annotated[kind, flag], default)
     return flags
 
 

@@ -14,13 +14,15 @@ from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
 from w2v_spark.settings.reading import OutputTableSettings, SourceSettings
 from w2v_spark.spark.catalog import TableName
+from w2v_spark.spark.descriptions import describe, described
 from w2v_spark.spark.hadoop import hadoop_storage, surely_local
 from w2v_spark.spark.session import spark_session
 from w2v_spark.stages.apply.output_table import OutputTable
 from w2v_spark.stages.apply.table import check_apart_from, check_output, write_table
+from w2v_spark.stages.read.failures import plain_read_errors
 from w2v_spark.stages.read.owners import check_output_outside_tables
 from w2v_spark.stages.read.snapshot import Snapshot, one_snapshot
-from w2v_spark.stages.read.source import plain_read_errors, read_source
+from w2v_spark.stages.read.source import read_source
 from w2v_spark.storage.tables import check_table_output
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,7 @@ class Job:
 
     def read(self, source: SourceSettings) -> DataFrame:
         """The rows that meet `--where`. An input that the output would replace is refused."""
+        describe(self.spark, "read the input")
         frame = read_source(self.spark, source)
         if isinstance(self.output, OutputTable):
             self.output.check_apart_from(frame)
@@ -63,6 +66,7 @@ class Job:
             for snapshot in self._snapshots:
                 snapshot.verify()
 
+        describe(self.spark, "compute and write the results")
         if isinstance(self.output, str):
             write_table(results, self.output, verify)
         else:
@@ -83,6 +87,7 @@ def bulk_job(model: str, settings: JobSettings, inputs: Sequence[str]) -> Iterat
         loaded = load(model)
     session = spark_session(settings.master, catalog=settings.names_table)
     with session as spark, hadoop_storage(spark), plain_read_errors(), ExitStack() as cleanup:
+        cleanup.enter_context(described(spark, "check the output"))
         if folder:
             check_output_outside_tables(spark, folder)
             if loaded is None:

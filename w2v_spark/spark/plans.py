@@ -96,6 +96,8 @@ def plain_table_folders(frame: DataFrame) -> set[str]:
 
 def _snapshot_of(leaf: Any, reader: str) -> str:
     if reader.endswith("iceberg.spark.source.SparkTable"):
+        if not leaf.options().isEmpty() or leaf.table().snapshotId() is not None:
+            return f"{leaf.table().name()}, as chosen by its reader"
         snapshot = leaf.table().table().currentSnapshot()
         return f"{leaf.table().name()} at snapshot {snapshot and snapshot.snapshotId()}"
     if reader.endswith("delta.files.TahoeLogFileIndex"):

@@ -37,8 +37,10 @@ ACID_REMEDY = (
     "Spark cannot apply its updates and deletions. In Hive, copy it to a table that is not "
     "transactional, and read that."
 )
+# Hive pads the number of a write to seven digits, which sets it apart from a date.
 _ACID_FILE = re.compile(
-    r"(.*)/(?:base_-?\d+|(?:delete_)?delta_\d+_\d+(?:_\d+)?)(?:_v\d+)?/(?:bucket_\d{5}|\d{6}_\d+)[^/]*"
+    r"(.*)/(?:base_(?:\d{7}|-\d{19})|(?:delete_)?delta_\d{7}_\d{7}(?:_\d{4})?)(?:_v\d{7,})?/[^/]+"
+    r"|(.*)/(?:base|(?:delete_)?delta)_[\d_v]+/bucket_\d{5}[^/]*"
 )
 # The names that these formats give their files. A corpus of other files needs no search for logs.
 _TABLE_FILE = re.compile(r"/part-[^/]*$|\.(parquet|orc|avro|puffin)$|/(_delta_log|metadata)/[^/]*$")
@@ -75,7 +77,7 @@ def table_of(files: Iterable[str], probe: Probe = format_at) -> TableFolder | No
     folders = set()
     for file in files:
         if found := _ACID_FILE.fullmatch(file):
-            return TableFolder("acid", found[1])
+            return TableFolder("acid", found[1] or found[2])
         if _TABLE_FILE.search(file):
             folders.add(file.rpartition("/")[0] or ".")
     return table_around(folders, probe)

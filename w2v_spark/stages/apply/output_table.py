@@ -178,10 +178,16 @@ class OutputTable:
     def _commit(self, rows: DataFrame) -> None:
         """With the same columns, the table keeps its partitioning and its properties."""
         writer = rows.writeTo(str(self.name))
-        if self._has_columns_of(rows):
+        is_alike = self._has_columns_of(rows)
+        if self.format == "delta":
+            # Its `replace` fails on the later releases of Spark 3.5. A site's dynamic mode would
+            # keep the partitions that the result lacks.
+            options = {"partitionOverwriteMode": "static", "overwriteSchema": str(not is_alike)}
+            writer.options(**options).overwrite(sql.lit(True))
+        elif is_alike:
             writer.overwrite(sql.lit(True))
         else:
-            writer.using(self.format or "").replace()
+            writer.using("iceberg").replace()
 
     def _swap(self, rows: DataFrame, verify: Callable[[], None] | None) -> None:
         """Spark's own overwrite drops a Hive table first, and then runs the job."""

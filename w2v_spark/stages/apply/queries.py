@@ -9,7 +9,7 @@ from pyspark.sql.types import ArrayType, MapType, NumericType
 from w2v_spark.errors import UserError
 from w2v_spark.stages.baskets.grouping import group, with_baskets
 from w2v_spark.stages.baskets.ids import id_column
-from w2v_spark.stages.read.source import find_column
+from w2v_spark.stages.read.columns import find_column
 
 if TYPE_CHECKING:
     from w2v_spark.settings.baskets import BasketSourceSettings

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +13,17 @@ from w2v_spark import storage
 from w2v_spark.core.text.buffers import to_arrow
 from w2v_spark.model import Model
 from w2v_spark.spark.cluster import is_connect
+from w2v_spark.spark.descriptions import described
+from w2v_spark.spark.errors import plain_user_errors
 from w2v_spark.spark.hadoop import hadoop_storage, spark_path
 from w2v_spark.spark.share import share
 from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks, lists_of
 from w2v_spark.stages.apply.output_table import OutputTable
 from w2v_spark.stages.apply.room import check_room
 from w2v_spark.stages.read.files import escape
+
+if TYPE_CHECKING:
+    from w2v_spark.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +67,7 @@ class VectorTable:
     folder: str | None
 
     @classmethod
-    def checked(cls, frame: DataFrame, settings: Any) -> "VectorTable | None":
+    def checked(cls, frame: DataFrame, settings: "Settings") -> "VectorTable | None":
         """Call this before training. None if the settings name no table."""
         if not settings.output_table:
             return None
@@ -86,7 +91,8 @@ class VectorTable:
         if table.holds(digest) and not table.overwrite:
             log.info("The table %s already holds this model's vectors", table.shown)
             return
-        table.write(vectors_of(table.spark, model, self.folder), model_digest=digest)
+        with described(table.spark, "write the table of vectors"), plain_user_errors():
+            table.write(vectors_of(table.spark, model, self.folder), model_digest=digest)
         log.info("Wrote %s vectors to the table %s", f"{len(model):,}", table.shown)
 
 

@@ -131,7 +131,7 @@ def _taken(rows: DataFrame, sources: plans.Sources | None) -> Snapshot:
         return Snapshot(copy)
     folders = plans.plain_table_folders(rows)
     files, fixed = _files_in(spark, folders), plans.with_fixed_files(rows)
-    counted = f", with {len(files):,} files as of now" if folders else ""
+    counted = f", with {len(files):,} file{'s' * (len(files) != 1)} as of now" if folders else ""
     log.info(
         "Reading a snapshot of %s%s",
         storage.redact(", ".join(dict.fromkeys(sources.tables))),

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as sql
 
 from w2v_spark.errors import UserError
 from w2v_spark.spark.catalog import TableName, describe
@@ -20,10 +21,11 @@ from w2v_spark.storage.table_formats import (
 
 log = logging.getLogger(__name__)
 
-# With one of these options, the user has chosen the snapshot.
-_TIME_TRAVEL = {"versionasof", "timestampasof", "snapshot-id", "as-of-timestamp", "tag"}
-# With one of these, the rows are not those of the table's latest snapshot.
-_OTHER_ROWS = {"branch", "start-snapshot-id", "readchangefeed", "readchangedata"}
+# With one of these options, the user has chosen other rows than those of the latest snapshot.
+_OTHER_ROWS = {
+    *("versionasof", "timestampasof", "snapshot-id", "as-of-timestamp", "tag", "branch"),
+    *("start-snapshot-id", "readchangefeed", "readchangedata"),
+}
 
 
 def read_named_table(spark: SparkSession, name: str, options: dict[str, str]) -> DataFrame:
@@ -47,7 +49,7 @@ def read_named_table(spark: SparkSession, name: str, options: dict[str, str]) ->
                 return _delta_version(spark, parsed)
             return _main_snapshot(spark.table(f"{parsed}.refs")) if format == "iceberg" else None
 
-        return _at_one_snapshot(what, format, read, latest, options)
+        return _at_one_snapshot(spark, what, format, read, latest, options)
 
 
 def read_table_folder(
@@ -69,32 +71,50 @@ def read_table_folder(
         )
 
     with needing_connector(spark, str(table), format):
-        return _at_one_snapshot(str(table), format, read, latest, options)
+        return _at_one_snapshot(spark, str(table), format, read, latest, options)
 
 
 def _at_one_snapshot(
+    spark: SparkSession,
     what: str,
     format: str,
     read: Callable[[dict[str, str]], DataFrame],
     latest: Callable[[], int | None],
     options: dict[str, str],
 ) -> DataFrame:
-    frame = read(options)
+    def read_as_of(chosen: dict[str, str]) -> DataFrame:
+        return read(_for_old_iceberg(spark, chosen) if format == "iceberg" else chosen)
+
+    frame = read_as_of(options)
     # Spark Connect would not look for the table until a later job.
     columns = frame.columns
     if format == "hudi":
         return frame.drop(*(name for name in columns if name.startswith("_hoodie_")))
-    if options.keys() & _TIME_TRAVEL:
-        log.info("Reading %s at the snapshot that the reader's options name", what)
-        return mark_as_fixed(frame)
-    if options.keys() & _OTHER_ROWS or property_of(frame.sparkSession, "spark.wap.branch"):
+    if options.keys() & _OTHER_ROWS or property_of(spark, "spark.wap.branch"):
         return frame
     if (number := latest()) is None:
         return frame
     log.info("Reading %s at %s %d", what, "version" if format == "delta" else "snapshot", number)
-    frame = read(options | {"versionAsOf": str(number)})
+    frame = read_as_of(options | {"versionasof": str(number)})
     # Iceberg gives a snapshot the columns that it was written with, which may have changed since.
     return mark_as_fixed(frame) if frame.columns == columns else read(options)
+
+
+def _for_old_iceberg(spark: SparkSession, options: dict[str, str]) -> dict[str, str]:
+    """Spark 3.5 ignores its own options for time travel on a named table, so Iceberg's are used."""
+    if not spark.version.startswith("3."):
+        return options
+    options = dict(options)
+    if version := options.pop("versionasof", None):
+        options["snapshot-id" if version.isdigit() else "tag"] = version
+    if time := options.pop("timestampasof", None):
+        moment = spark.range(1).select(sql.unix_millis(sql.lit(time).cast("timestamp")))
+        if (milliseconds := moment.collect()[0][0]) is None:
+            raise UserError(
+                "The reader option timestampAsOf is no time. Write 2026-01-31 12:00:00."
+            )
+        options["as-of-timestamp"] = str(milliseconds)
+    return options
 
 
 def _delta_version(spark: SparkSession, name: TableName | None) -> int:
