@@ -46,6 +46,7 @@ class Job:
     spark: SparkSession
     model: Model
     output: str | OutputTable
+    overwrite: bool
     _cleanup: ExitStack
     _snapshots: list[Snapshot] = field(default_factory=list)
 
@@ -68,7 +69,7 @@ class Job:
 
         describe(self.spark, "compute and write the results")
         if isinstance(self.output, str):
-            write_table(results, self.output, verify)
+            write_table(results, self.output, self.overwrite, verify)
         else:
             may_be_mixed = any(snapshot.files for snapshot in self._snapshots)
             self.output.write(results, verify if may_be_mixed else None)
@@ -97,7 +98,7 @@ def bulk_job(model: str, settings: JobSettings, inputs: Sequence[str]) -> Iterat
         )
         loaded = load(model) if loaded is None else loaded
         log.info("Applying %s words of %d numbers", f"{len(loaded):,}", loaded.dim)
-        yield Job(spark, loaded, output, cleanup)
+        yield Job(spark, loaded, output, settings.overwrite, cleanup)
     written = storage.redact(folder) if folder else f"the table {settings.output_table}"
     log.info("Wrote %s in %.0f s", written, time.monotonic() - started)
 

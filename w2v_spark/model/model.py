@@ -14,8 +14,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import Terms, Word, check_choice, checked_k, weighted_terms
 from w2v_spark.model.contents import Contents
 from w2v_spark.model.contents import Tree as Tree  # Stored pickles look for it in this module.
-from w2v_spark.model.embedding import Pooling as Pooling
-from w2v_spark.model.embedding import embed_column, text_column
+from w2v_spark.model.embedding import Pooling, embed_column, text_column
 from w2v_spark.model.fits.items import new_item_fields
 from w2v_spark.model.fits.words import subword_fields
 from w2v_spark.model.folder.publishing import publish

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from w2v_spark.errors import UserError
 from w2v_spark.spark.cluster import is_connect
 from w2v_spark.spark.errors import SPARK_ERRORS, plain_user_errors
+from w2v_spark.spark.probe import check_own_arrow
 from w2v_spark.storage import redact
 
 _INSTALL_CONNECT = "In a clone: pip install '.[connect]' (docs/deployment.md)."
@@ -29,6 +30,7 @@ def spark_session(
 
     With `catalog`, a new one uses Hive's metastore, as the `pyspark` shell does.
     """
+    check_own_arrow()
     remote = master if master and master.startswith("sc://") else None
     remote = remote or (None if master else os.environ.get("SPARK_REMOTE"))
     with ExitStack() as stack:
@@ -50,6 +52,7 @@ def spark_session(
 
 
 def session_of(frame: DataFrame) -> SparkSession:
+    check_own_arrow()
     kind = type(frame)
     if not (kind.__module__.startswith("pyspark.sql") or isinstance(frame, DataFrame)):
         library = kind.__module__.partition(".")[0]

@@ -212,7 +212,7 @@ class OutputTable:
         """Others may read an external table by its folder, so the rows go there."""
         if not self._has_columns_of(rows):
             raise self._external()
-        write_table(rows, folder, verify or (lambda: None))
+        write_table(rows, folder, True, verify or (lambda: None))
         self.spark.sql(f"REFRESH TABLE {self.name}")
 
     def _rename(self, old: TableName, new: TableName) -> None:

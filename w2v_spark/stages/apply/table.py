@@ -36,13 +36,15 @@ def check_apart_from(frame: DataFrame, output: str) -> None:
             check_apart(output, places_read_by(frame))
 
 
-def write_table(frame: DataFrame, output: str, verify: Callable[[], None] = lambda: None) -> None:
+def write_table(
+    frame: DataFrame, output: str, overwrite: bool = True, verify: Callable[[], None] = lambda: None
+) -> None:
     """Write Parquet where `check_output` allowed. Any failure, even in `verify`, keeps the old."""
     with hadoop_storage(frame.sparkSession), write_errors(output):
         if is_new_on_server(frame.sparkSession, output):
             frame.write.parquet(spark_path(output), mode="error")
             return
-        with replacing_table(output) as folder:
+        with replacing_table(output, overwrite) as folder:
             writer = frame.write.option("mapreduce.fileoutputcommitter.marksuccessfuljobs", "false")
             writer.parquet(spark_path(folder), mode="append")
             verify()

@@ -131,7 +131,7 @@ def escape(path: str) -> str:
 
 
 def name_of(file: str) -> str:
-    return PurePosixPath(storage.redact(file)).name
+    return PurePosixPath(storage.without_login(file)).name
 
 
 def has_colon(file: str) -> bool:
@@ -182,7 +182,7 @@ def _is_within(inner: str, outer: str) -> bool:
 
 
 def _parts(uri: str) -> tuple[str, str]:
-    scheme, host, path = _URI.findall(storage.redact(uri))[0]
+    scheme, host, path = _URI.findall(storage.without_login(uri))[0]
     path = _WORK_FOLDER.sub(ANY_WORK_FOLDER, re.sub(r"/+", "/", f"{path}/"))
     return re.sub(r"^s3[an]$", "s3", scheme) + host, path
 

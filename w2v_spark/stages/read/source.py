@@ -14,14 +14,12 @@ from w2v_spark.spark.errors import SPARK_ERRORS
 from w2v_spark.spark.hadoop import surely_local
 from w2v_spark.stages.read.columns import (
     USUAL_TEXT_NAMES,
-    find_column,
     no_column,
     plain,
     quoted,
-    text_column,
 )
 from w2v_spark.stages.read.csv import CSV_DEFAULTS, read_csv
-from w2v_spark.stages.read.failures import explaining, plain_read_errors
+from w2v_spark.stages.read.failures import explaining
 from w2v_spark.stages.read.files import ANY_WORK_FOLDER, Listing, check_local, format_of, list_input
 from w2v_spark.stages.read.findings import Source, tolerate
 from w2v_spark.stages.read.owners import CONNECTOR_FORMATS, table_at, without_table_files
@@ -32,17 +30,7 @@ from w2v_spark.stages.read.where import filter_rows
 if TYPE_CHECKING:
     from w2v_spark.settings.reading import SourceSettings
 
-__all__ = [
-    "check_source",
-    "filter_rows",
-    "find_column",
-    "open_source",
-    "plain_read_errors",
-    "read_input",
-    "read_source",
-    "text_column",
-    "written_by",
-]
+__all__ = ["filter_rows"]
 
 log = logging.getLogger(__name__)
 
