@@ -12,7 +12,7 @@ from pyspark.sql import functions
 
 from tests.model.samples import random_model
 from w2v_spark import UserError, load
-from w2v_spark.ml import Word2Vec, Word2VecModel
+from w2v_spark.ml import Word2Vec, Word2VecModel, remote
 from w2v_spark.ml.messages import with_params
 from w2v_spark.model.folder import parts
 from w2v_spark.stages.apply import server
@@ -224,9 +224,13 @@ def test_a_pipeline_is_fitted_saved_and_loaded_on_spark_connect(connect, tmp_pat
 def test_a_connect_server_saves_and_loads_where_its_client_cannot(connect, tmp_path, monkeypatch):
     (model := random_model()).save(trained := tmp_path / "a 100% model")
     stage, saved = Word2VecModel(model).setInputCol("tokens"), tmp_path / "saved"
-    monkeypatch.setattr(server, "can_open", lambda path: False)
+    for module in (server, remote):
+        monkeypatch.setattr(module, "can_open", lambda path: False)
     stage.save(str(saved))
-    assert sorted(entry.name for entry in saved.iterdir()) == ["metadata", "packed"]
+    assert sorted(entry.name.partition("-")[0] for entry in saved.iterdir()) == [
+        "metadata",
+        "packed",
+    ]
     with pytest.raises(UserError, match="overwrite"):
         stage.save(str(saved))
     for path in (saved, trained):

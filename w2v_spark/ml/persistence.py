@@ -1,23 +1,30 @@
 """Saving and loading stages. A saved model is Spark's `metadata/` beside our own `model/`."""
 
+import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
 from pyspark.ml.param import Params
-from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
+from pyspark.ml.util import DefaultParamsReader, MLReader, MLWriter
 from pyspark.sql import SparkSession
 
 from w2v_spark import storage
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
+from w2v_spark.ml import remote
+from w2v_spark.ml.messages import naming_params
 from w2v_spark.ml.params import SETTING_OF
-from w2v_spark.ml.remote import exists, readable_copy, send_model
+from w2v_spark.ml.saving import MODEL, moving_stage, save_stage
 from w2v_spark.model import Model, load
 from w2v_spark.model.formats.importing import read_vectors
-from w2v_spark.model.formats.store import publish, read_manifest
+from w2v_spark.model.formats.store import read_record
+from w2v_spark.model.recording import recorded_location
 from w2v_spark.spark.cluster import is_connect
 from w2v_spark.spark.hadoop import hadoop_storage
-from w2v_spark.stages.apply.server import sees_server_files
+from w2v_spark.stages.apply.server import can_open
+
+log = logging.getLogger(__name__)
 
 # Both `Params` and `MLReadable`, which no one bound can say.
 Stage = Any
@@ -31,7 +38,14 @@ class ParamsReader(MLReader[Stage]):
         self._make = make
 
     def load(self, path: str) -> Stage:
-        return _restore(self._make(), str(path), self.sparkSession, "Word2Vec")
+        spark, path = self.sparkSession, str(path)
+        with hadoop_storage(spark):
+            if moving := _moving_stage(spark, path):
+                metadata = moving[0]
+            else:
+                metadata = _read_metadata(spark, remote.latest_packed(spark, path) or path)
+        _check_class(metadata, path, "Word2Vec")
+        return _restore(self._make(), metadata)
 
 
 class ModelReader(MLReader[Stage]):
@@ -43,21 +57,31 @@ class ModelReader(MLReader[Stage]):
 
     def load(self, path: str) -> Stage:
         spark, path = self.sparkSession, str(path)
-        with hadoop_storage(spark), readable_copy(spark, path) as folder:
-            if read_manifest(folder):
-                return self._trained(load(folder, lazy=None if folder == path else False))
-            if read_manifest(storage.join(folder, "model")):
-                # A pipeline that is saved over itself deletes this folder first.
-                model = load(storage.join(folder, "model"), lazy=False)
-            elif storage.kind(storage.join(folder, "data", "_SUCCESS")):
-                model = read_vectors(folder, "mllib", Tokenizer("tokens"))
-            else:
-                return self._trained(load(folder))  # Says what is wrong with the folder.
-        return _restore(self._make(model), path, spark, "Word2VecModel")
+        with hadoop_storage(spark):
+            if moving := _moving_stage(spark, path):
+                _check_class(moving[0], path, "Word2VecModel")
+                assert moving[1] is not None
+                return _restore(self._make(moving[1]), moving[0])
+            if packed := remote.latest_packed(spark, path):
+                _check_class(metadata := _read_metadata(spark, packed), path, "Word2VecModel")
+                return _restore(self._make(remote.unpacked_model(spark, packed)), metadata)
+            with remote.readable_copy(spark, path) as folder:
+                if read_record(folder):
+                    return self._trained(load(folder, lazy=None if folder == path else False))
+                if read_record(storage.join(folder, MODEL)):
+                    # A pipeline that is saved over itself deletes this folder first.
+                    model = load(storage.join(folder, MODEL), lazy=False)
+                elif storage.kind(storage.join(folder, "data", "_SUCCESS")):
+                    model = read_vectors(folder, "mllib", Tokenizer("tokens"))
+                else:
+                    return self._trained(load(folder))  # Says what is wrong with the folder.
+        _check_class(metadata := _read_metadata(spark, path), path, "Word2VecModel")
+        return _restore(self._make(model), metadata)
 
     def _trained(self, model: Model) -> Stage:
-        settings = model.manifest.get("settings") or {}
-        values = {name: settings.get(setting) for name, setting in SETTING_OF.items()}
+        values = {name: model.record.settings.get(setting) for name, setting in SETTING_OF.items()}
+        # A location is recorded without its options, and so may name another place.
+        del values["workDir"]
         return self._make(model)._set(**{k: v for k, v in values.items() if v is not None})
 
 
@@ -69,42 +93,53 @@ class StageWriter(MLWriter):
         self._stage, self._model = stage, model
 
     def save(self, path: str) -> None:
-        if self._model is not None and self.shouldOverwrite:
-            self._model.in_memory()  # Its folder may be the one that is about to go.
-        if is_connect(self.sparkSession):
-            # The base class would ask a JVM to delete the path.
-            from pyspark.ml.connect.readwrite import RemoteMLWriter
-
-            RemoteMLWriter.handleOverwrite(str(path), self.shouldOverwrite)
-            self.saveImpl(str(path))
-        else:
-            super().save(str(path))
+        # The base class would delete the path first.
+        self.saveImpl(str(path))
 
     def saveImpl(self, path: str) -> None:
-        spark = self.sparkSession
-        with hadoop_storage(spark):
-            if self._model is not None and exists(spark, path):
-                raise UserError(
-                    f"{storage.redact(path)} already exists. "
-                    "Use write().overwrite().save(path), or another path."
-                )
-            DefaultParamsWriter.saveMetadata(self._stage, path, _for_metadata(spark))
-            if self._model is None:
-                return
-            if sees_server_files(spark, path):
-                publish(self._model, storage.join(path, "model"))
+        spark, model, overwrite = self.sparkSession, self._model, self.shouldOverwrite
+        if model is not None and overwrite:
+            model.in_memory()  # Its folder may be the one that is about to be replaced.
+        metadata = _metadata_of(self._stage, spark)
+        with hadoop_storage(spark), naming_params():
+            if is_connect(spark) and not remote.shares_storage(spark, path):
+                remote.save_on_server(spark, path, metadata, model, overwrite)
             else:
-                send_model(spark, self._model, path)
+                save_stage(path, metadata, model, overwrite)
 
 
-def _for_metadata(spark: SparkSession) -> Any:
-    """Spark 3.5 reads and writes a stage's metadata through the context."""
-    return spark.sparkContext if spark.version.startswith("3.") else spark
+def _metadata_of(stage: Params, spark: SparkSession) -> dict[str, Any]:
+    """What Spark's `DefaultParamsWriter` would save, without credentials."""
+    params = {param.name: stage.getOrDefault(param) for param in stage.params if stage.isSet(param)}
+    if (folder := params.get("workDir")) and recorded_location(folder) != folder:
+        # Without its options it could name a folder on another server, so all of it is left out.
+        del params["workDir"]
+        log.warning("workDir is not saved, as it may hold credentials. Set it again after loading.")
+    return {
+        "class": f"{stage.__module__}.{type(stage).__name__}",
+        "timestamp": round(time.time() * 1000),
+        "sparkVersion": spark.version,
+        "uid": stage.uid,
+        "paramMap": params,
+        "defaultParamMap": {param.name: value for param, value in stage._defaultParamMap.items()},
+    }
 
 
-def _restore(stage: Stage, path: str, spark: SparkSession, expected: str) -> Stage:
-    metadata = DefaultParamsReader.loadMetadata(path, _for_metadata(spark))
+def _moving_stage(spark: SparkSession, path: str) -> tuple[dict[str, Any], Model | None] | None:
+    return None if is_connect(spark) and not can_open(path) else moving_stage(path)
+
+
+def _read_metadata(spark: SparkSession, path: str) -> dict[str, Any]:
+    # Spark 3.5 reads a stage's metadata through the context.
+    reader: Any = spark.sparkContext if spark.version.startswith("3.") else spark
+    return DefaultParamsReader.loadMetadata(path, reader)
+
+
+def _check_class(metadata: dict[str, Any], path: str, expected: str) -> None:
     if metadata["class"].rpartition(".")[2] != expected:
         raise UserError(f"{storage.redact(path)} holds a {metadata['class']}, not a {expected}.")
+
+
+def _restore(stage: Stage, metadata: dict[str, Any]) -> Stage:
     DefaultParamsReader.getAndSetParams(stage._resetUid(metadata["uid"]), metadata)
     return stage

@@ -12,6 +12,7 @@ from w2v_spark.core.text.buffers import to_arrow
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import NothingToLearnError
 from w2v_spark.model import Model
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.settings import Settings
 from w2v_spark.spark.probe import probe_workers
 from w2v_spark.spark.share import share
@@ -46,5 +47,5 @@ def untrained_model(texts: DataFrame, settings: Settings, reason: str) -> Model:
         words=[word for _, word in kept],
         counts=np.array([-count for count, _ in kept]),
         vectors=(random.random((len(kept), settings.dim), np.float32) - 0.5) / settings.dim,
-        manifest={"tokenizer": tokenizer.to_json()},
+        manifest=Manifest(tokenizer=tokenizer.to_json()).to_json(),
     )

@@ -42,9 +42,10 @@ def ready_folder(output: str) -> str | None:
     return storage.join(output, ready[-1], _NEW) if ready else None
 
 
-def stamp() -> str:
-    """A name that no other attempt has, and that begins with the time."""
-    return f"{_now_ms():013}-{uuid.uuid4().hex}"
+def stamp(after: Iterable[str] = ()) -> str:
+    """A unique name that begins with the time. It follows `after`, whatever other clocks said."""
+    started = max([_now_ms(), *(int(earlier[:13]) + 1 for earlier in after)])
+    return f"{started:013}-{uuid.uuid4().hex}"
 
 
 def is_abandoned(attempts_stamp: str) -> bool:
@@ -170,15 +171,13 @@ class Staging:
 @contextmanager
 def staging(output: str) -> Iterator[Staging]:
     """A new attempt. Its subfolder goes at the end, unless a failure left the output needing it."""
-    is_new, own_stamp = storage.kind(output) is None, stamp()
-    for rival in _attempts(output):
-        rivals_stamp = rival.removeprefix("_staged-")
-        # Later than every attempt that is there, whatever the clocks of their machines said.
-        own_stamp = max(own_stamp, f"{int(rivals_stamp[:13]) + 1:013}{own_stamp[13:]}")
+    is_new = storage.kind(output) is None
+    rivals = {name: name.removeprefix("_staged-") for name in _attempts(output)}
+    for rival, started in rivals.items():
         # Any success clears these. This is for a job that is killed every time.
-        if is_abandoned(rivals_stamp) and not storage.kind(storage.join(output, rival, _READY)):
+        if is_abandoned(started) and not storage.kind(storage.join(output, rival, _READY)):
             _delete_busy(storage.join(output, rival))
-    attempt, has_begun = Staging(output, f"_staged-{own_stamp}"), False
+    attempt, has_begun = Staging(output, f"_staged-{stamp(rivals.values())}"), False
     try:
         storage.write_bytes(attempt._own(_STARTED), b"")
         has_begun = True

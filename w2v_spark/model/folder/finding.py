@@ -54,6 +54,13 @@ def read_model(path: str, lazy: bool | None) -> dict[str, Any]:
     raise OSError(f"The model at {redact(path)} keeps being replaced. Try again.")
 
 
+def read_moving_model(folders: list[str]) -> dict[str, Any]:
+    """The fields of a model that is being moved from the first folder to the second."""
+    if (manifest := _first_manifest(folders)) is None:
+        raise UserError(_why_no_model(folders[-1]))
+    return _read(folders, manifest, lazy=False)
+
+
 def read_record(path: str) -> Manifest | None:
     """The record of the model that `load` would give, or None where no whole model is there."""
     found = find(path)
@@ -82,12 +89,17 @@ def find(path: str) -> Found | None:
         if manifest := _whole_manifest(path):
             return Found([path], manifest)
         if ready := ready_folder(path):
-            for folder in (ready, path):
-                with suppress(FileNotFoundError):
-                    if manifest := manifest_in(folder):
-                        return Found([ready, path], manifest)
+            if manifest := _first_manifest([ready, path]):
+                return Found([ready, path], manifest)
         elif manifest := _whole_manifest(staged_beside(path)):
             return Found([staged_beside(path), path], manifest)
+    return None
+
+
+def _first_manifest(folders: list[str]) -> Json | None:
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            return manifest_in(folder)
     return None
 
 
