@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import (
+    cluster,
     costs,
     kernels,
     large,
@@ -14,7 +15,6 @@ from benchmarks import (
     plots,
     projection,
     queries,
-    rounds,
     scale,
     speed,
     unseen,
@@ -24,7 +24,10 @@ from benchmarks.trials import Bench
 SECTIONS = {
     "speed": speed.whole_process,
     "peers": speed.other_peers,
-    "rounds": rounds.beside_the_release,
+    "executors": cluster.separate_executors,
+    "hadoop": cluster.on_hadoop,
+    "requests": cluster.s3_requests,
+    "yarn": cluster.reference_on_yarn,
     "large": large.on_executors,
     "costs": costs.unit_costs,
     "projection": projection.clusters,
@@ -41,7 +44,8 @@ SECTIONS = {
 FORMATS = {"analogy": ".1f", "men": ".3f", "ratio": ".1f", "rate": "g", "seconds": ".1f"}
 FORMATS |= dict.fromkeys(("semantic", "syntactic", "typos", "round_seconds"), ".1f")
 FORMATS |= {"simlex": ".3f", "rare_words": ".3f", "round_driver_cpu": ".2f", "minutes": ".1f"}
-FORMATS |= dict.fromkeys(("taken_ns", "measured_ns"), ",.2f")
+FORMATS |= dict.fromkeys(("taken_ns", "measured_ns", "times_local"), ",.2f")
+FORMATS |= {"planned_round_seconds": ".1f"}
 
 
 def table(rows):

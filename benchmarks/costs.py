@@ -17,6 +17,7 @@ from w2v_spark.core.sentences import Sentences
 from w2v_spark.run.blocks import StoredBlocks, write_block
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.session import spark_session
+from w2v_spark.spark.share import share
 from w2v_spark.storage.bundles import Bundle
 
 LAYOUT = Layout(500_000, 500_000, 200)
@@ -61,6 +62,7 @@ def _rows(folder):
     """What a round does to every other row of a model, apart from training it."""
     random, blocks = np.random.default_rng(0), LAYOUT.blocks
     matrix = random.standard_normal((LAYOUT.rows, LAYOUT.dim), np.float32)
+    folder.mkdir(exist_ok=True)
     stored = StoredBlocks.copy_of(matrix, LAYOUT, str(folder))
     rows = np.arange(0, min(block.stop - block.start for block in blocks[:100]), 2)
     blocks = [block for block in blocks if block.stop - block.start > rows[-1]]
@@ -69,6 +71,8 @@ def _rows(folder):
 
     def move():
         served = (to_send(matrix[block].take(rows, axis=0), True) for block in blocks)
+        for name in ("out", "back"):
+            (folder / name).unlink(missing_ok=True)
         out = Bundle.write(str(folder / "out"), enumerate(served))
         sent = [out.read(at) for at in range(len(blocks))]
         for at, some in enumerate(sent):
@@ -108,7 +112,7 @@ def _publishing(folder):
     return {"PUBLISHED_BYTE": (time.process_time() - started) / vectors.nbytes}
 
 
-def _on_spark(bench, folder, words=(100_000, 2_000_000), size=100 << 20):
+def _on_spark(bench, folder, words=(100_000, 2_000_000), size=400 << 20):
     with spark_session("local[1]") as spark:
 
         def around_the_rounds(tokens):
@@ -120,15 +124,31 @@ def _on_spark(bench, folder, words=(100_000, 2_000_000), size=100 << 20):
             rounds = sum(each["seconds"] for each in model.manifest["rounds"])
             return np.array([time.perf_counter() - started - rounds, time.process_time() - cpu])
 
-        def collect(size):
-            Parcels.numbers(spark, 1).map(lambda _: np.random.bytes(size)).collect()
+        def megabytes(count):
+            return Parcels.numbers(spark, count, 1).map(lambda n: (n, np.full(1 << 20, n, "u1")))
+
+        def shuffle():
+            sent = megabytes(size >> 20).map(lambda item: (item[0] % 2, *item))
+            sent.exchange(2).then(lambda values: [sum(1 for _ in values)]).collect()
+
+        def broadcast():
+            shared = share(spark, np.ones(size, "u1"))
+            Parcels.numbers(spark, 1).map(lambda _: len(shared.value)).collect()
+            shared.release()
+
+        def collect():
+            kept = megabytes(size >> 20).cached()
+            kept.fetch(range(size >> 20))
+            kept.release()
 
         around_the_rounds(bench.part("sample", 0.01))
         thrice, once = map(around_the_rounds, (bench.part("thrice", 3), bench.tokens))
         few, many = (around_the_rounds(bench.zipf(count, 2 * words[1])) for count in words)
-        job = _seconds(lambda: collect(1), 9)
+        job = _seconds(lambda: Parcels.numbers(spark, 1).collect(), 9)
         return {
-            "THROUGH_SPARK": (_seconds(lambda: collect(size)) - job) / size,
+            "SHUFFLE": (_seconds(shuffle) - job) / size,
+            "BROADCAST": (_seconds(broadcast) - job) / size,
+            "COLLECT": (_seconds(collect) - job) / size,
             "JOB": job,
             "READ_TOKEN": (thrice - once)[0] / (2 * bench.token_count),
             "DRIVER_WORD": (many - few)[1] / (words[1] - words[0]),

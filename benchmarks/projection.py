@@ -7,10 +7,14 @@ from w2v_spark.core.plan.costs import Forecast, Site, Workload
 from w2v_spark.core.plan.footprint import Footprint
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.model.folder.parts import _PART_BYTES
 
 CORES, EPOCHS = 8, 5
-# Assumed: each executor reaches the work folder at 10 Gbit/s.
+# Assumed: each executor has a link of 10 Gbit/s.
 BYTES_A_SECOND = 1.25e9
+# From the section `requests`: for each file that Spark's writer commits to S3. S3 allows a prefix
+# so many writes a second, and more reads.
+REQUESTS_A_FILE, REQUESTS_A_SECOND = 20, 3500
 # Seconds, from the section `costs`: for a task to read, count and encode a token; for the driver
 # to rank and index a word; and to write a byte of the model as Parquet.
 READ_TOKEN, DRIVER_WORD, PUBLISHED_BYTE = 0.3e-6, 0.8e-6, 4e-9
@@ -22,23 +26,28 @@ def clusters(_):
     for tokens, words, dim, executors in JOBS:
         weights = 1 / np.arange(1, words + 1, dtype=np.float32)
         counts = np.ceil(weights * (tokens / weights.sum(dtype=float))).astype(np.int64)
-        work, site = Workload(Prediction(sample=1e-3), counts, dim), Site(executors, False, True)
+        work, site = Workload(Prediction(sample=1e-3), counts, dim), Site(executors, False, False)
         draft = Plan(work.tokens, EPOCHS, 1, 1, 0, 0.05, threads=CORES)
         plan = choose_plan(work, draft, Wishes(partitions=executors), executors)
         forecast = Forecast.of(plan, work, site)
-
-        def over_the_network(cell_tokens, share_of_executors, work=work, executors=executors):
-            # Two bytes a number and one, each written and read; the blocks read twice and written.
-            cell = 3 * work.rows_in(cell_tokens) * work.dim * (1 + share_of_executors)
-            return (cell + 3 * work.layout.nbytes / executors) / BYTES_A_SECOND
-
-        network = plan.rounds * over_the_network(plan.cell_tokens, 1)
-        network += plan.warmup_cells * over_the_network(plan.warmup_cell_tokens, 1 / executors)
+        network = sum(
+            count * work.traffic(plan, False, *cells).link_seconds(executors, BYTES_A_SECOND)
+            for count, *cells in (
+                (plan.rounds, plan.partitions, plan.cell_tokens),
+                (plan.warmup_cells, 1, plan.warmup_cell_tokens),
+            )
+        )
+        # The warm-up's rows all pass through one link.
+        warmup = work.traffic(plan, False, 1, plan.warmup_cell_tokens)
+        network += plan.warmup_cells * (warmup.sent + warmup.returned) / BYTES_A_SECOND
+        # The last round's blocks are written and read back, and then the model's parts.
+        files = len(work.layout.blocks) + work.layout.nbytes // _PART_BYTES
         shared_work = tokens * READ_TOKEN + work.layout.nbytes * PUBLISHED_BYTE
         seconds = {
             "sgd": forecast.sgd,
             "moving_and_merging": forecast.total - forecast.sgd,
             "network": network,
+            "s3_requests": files * REQUESTS_A_FILE / REQUESTS_A_SECOND,
             "reading_and_publishing": shared_work / executors + words * DRIVER_WORD,
         }
         yield (

@@ -86,10 +86,11 @@ class Parcels(Generic[T]):
 
     def keep(self: "Parcels[tuple[int, U]]", folder: WorkFolder | None) -> "Kept[U]":
         """Keep each `(key, value)` for later jobs: in a mounted folder, or in Spark's cache."""
-        if folder and folder.is_mounted:
-            return self.store(folder)
+        return self.store(folder) if folder and folder.is_mounted else self.cached()
+
+    def cached(self: "Parcels[tuple[int, U]]") -> "Cached[U]":
         rows = self.map(lambda item: (0, item[0], item))._rows(_ROW_BYTES).select("rank", "data")
-        return _Cached(rows, cache(rows))
+        return Cached(rows, cache(rows))
 
     def store(self: "Parcels[tuple[int, U]]", folder: WorkFolder) -> "Stored[U]":
         """Run the job now, with each task writing its `(key, value)` items to a file."""
@@ -157,7 +158,9 @@ class Stored(Generic[T]):
 
 
 @dataclass(frozen=True, eq=False)
-class _Cached(Generic[T]):
+class Cached(Generic[T]):
+    """Kept in Spark's cache, and made again if that is lost."""
+
     rows: DataFrame
     uncache: Callable[[], None]
 
@@ -172,6 +175,12 @@ class _Cached(Generic[T]):
 
     def nbytes(self) -> int:
         return int(self.rows.agg(functions.sum(functions.length("data"))).collect()[0][0] or 0)
+
+    def sizes(self, step: int) -> dict[int, int]:
+        """The bytes under each run of `step` keys, by `key // step`."""
+        runs = self.rows.groupBy(functions.floor(self.rows["rank"] / step))
+        sizes = runs.agg(functions.sum(functions.length("data"))).collect()
+        return {row[0]: row[1] for row in sizes}
 
     def release(self) -> None:
         self.uncache()
@@ -202,7 +211,11 @@ def unpacked(rows: DataFrame) -> Parcels[Any]:
 
 
 def fetched(rows: DataFrame) -> list[Any]:
-    return list(_unpack(row[0] for row in rows.select("data").collect()))
+    data = rows.select("data")
+    # Arrow takes half the time of rows, and Spark has it from 4.0.
+    if hasattr(type(data), "toArrow"):
+        return list(_unpack_batches(data.toArrow().to_batches()))
+    return list(_unpack(row[0] for row in data.collect()))
 
 
 def tasks_for(spark: SparkSession, pieces: int) -> int:

@@ -14,7 +14,7 @@ from tests.stages.train.runs import SETTINGS, Killed, assert_same, names, train
 from w2v_spark import GateError, Settings, UserError, pipeline
 from w2v_spark.core.plan import choices
 from w2v_spark.stages.train import places, plan
-from w2v_spark.stages.train.homes import on_driver
+from w2v_spark.stages.train.homes import on_driver, way_back
 
 pytestmark = pytest.mark.spark
 
@@ -32,13 +32,18 @@ def test_the_executors_publish_the_drivers_vectors_and_clean_up(spark, corpus, e
     assert names(tmp_path) == ["model"]
 
 
-@pytest.mark.parametrize("result_bytes", [1 << 30, 2_200_000], ids=["direct", "in several jobs"])
+@pytest.mark.parametrize(
+    ("result_bytes", "unsummed_share"),
+    [(1 << 30, 0), (1_000_000, 9), (2_200_000, 0.2)],
+    ids=["in one job", "in several jobs", "summed but for the warm-up"],
+)
 def test_rows_through_spark_give_the_same_and_leave_nothing_cached(
-    spark, corpus, expected, as_on_a_cluster, monkeypatch, result_bytes
+    spark, corpus, expected, as_on_a_cluster, monkeypatch, result_bytes, unsummed_share
 ):
     cached = spark.sparkContext._jsc.getPersistentRDDs
     before = set(cached())
-    monkeypatch.setattr(on_driver, "RESULT_BYTES", result_bytes)
+    monkeypatch.setattr(way_back, "RESULT_BYTES", result_bytes)
+    monkeypatch.setattr(way_back, "MOST_UNSUMMED_SHARE", unsummed_share)
     assert_same(train(spark, corpus), expected)
     assert set(cached()) <= before
 

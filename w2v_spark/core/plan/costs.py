@@ -3,14 +3,16 @@
 They are round figures for one core of a server. docs/scaling.md sets them beside measured ones.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 
 import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.merge.deltas import Total
 from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.core.plan.schedule import Plan
+from w2v_spark.core.plan.traffic import Traffic
 from w2v_spark.core.sgd.objectives import OBJECTIVES, Objective
 from w2v_spark.core.sgd.tables import Prediction, keep_probabilities
 
@@ -20,8 +22,8 @@ NUMPY_SLOWDOWN = 6
 # For one number of a row: to reach a replica and return, to be merged, and to be read and
 # written where the blocks are stored.
 MOVE, MERGE, STORE = 6e-9, 10e-9, 8e-9
-# For a byte through the JVM, which has no folder to pass it by.
-THROUGH_SPARK = 20e-9
+# For a byte that has no folder to pass by: through a shuffle, in a broadcast, and to the driver.
+SHUFFLE, BROADCAST, COLLECT = 7e-9, 6e-9, 10e-9
 # The fixed cost of a job, and of a replica within it.
 JOB, REPLICA = 0.25, 0.01
 # The cores that a cluster's driver is taken to have.
@@ -55,6 +57,18 @@ class Workload:
         shares = -np.expm1(-visits) if tokens < self.tokens else counts > 0
         return int(words @ self.objective.rows_touched(np.asarray(shares, float)))
 
+    def traffic(self, plan: Plan, on_driver: bool, replicas: int, cell_tokens: float) -> Traffic:
+        """Of a round in which so many replicas each train so many tokens."""
+        rows, (out, back) = replicas * self.rows_in(cell_tokens), plan.bytes_a_number
+        return Traffic(
+            sent=rows * self.dim * out,
+            returned=rows * (self.dim * back + Total.BYTES_A_ROW),
+            totals=self.rows_in(replicas * cell_tokens) * (self.dim * 4 + Total.BYTES_A_ROW),
+            model=self.layout.nbytes,
+            broadcast=self.layout.rows * self.dim * out,
+            on_driver=on_driver,
+        )
+
     def sgd_seconds(self, tokens: float, kernel: str) -> float:
         """One core's time for so many tokens, counted before subsampling."""
         return tokens * self._token_seconds * (NUMPY_SLOWDOWN if kernel == "numpy" else 1)
@@ -78,7 +92,10 @@ class Workload:
 
 @dataclass(frozen=True)
 class Site:
-    """Where a plan runs: on `slots` task slots, with the parameters on the driver or not."""
+    """Where a plan runs: on `slots` task slots, with the parameters on the driver or not.
+
+    With a folder, rows pass through files on a mounted disk. Without one they pass through Spark.
+    """
 
     slots: int
     on_driver: bool
@@ -87,7 +104,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Forecast:
-    """The seconds of all rounds, by what they go on."""
+    """The seconds of rounds, by what they go on."""
 
     sgd: float
     moving: float
@@ -96,34 +113,40 @@ class Forecast:
 
     @classmethod
     def of(cls, plan: Plan, work: Workload, site: Site) -> "Forecast":
-        seconds = np.zeros(4)
-        for count, replicas, cell_tokens, trained in (
-            (plan.rounds, plan.partitions, plan.cell_tokens, plan.run_tokens - plan.warmup_tokens),
-            (plan.warmup_cells, 1, plan.warmup_cell_tokens, plan.warmup_tokens),
-        ):
-            if trained:
-                waves = -(-replicas // site.slots)
-                sgd = work.sgd_seconds(trained * waves / replicas, plan.kernel) / plan.threads
-                seconds += sgd, *(count * _round_overhead(work, site, replicas, cell_tokens))
+        seconds = plan.rounds * np.array(astuple(cls.of_a_round(plan, work, site)))
+        if tokens := plan.warmup_tokens:
+            overhead = _round_overhead(plan, work, site, 1, plan.warmup_cell_tokens)
+            sgd = work.sgd_seconds(tokens, plan.kernel) / plan.threads
+            seconds += sgd, *(plan.warmup_cells * overhead)
         return cls(*seconds.tolist())
+
+    @classmethod
+    def of_a_round(cls, plan: Plan, work: Workload, site: Site) -> "Forecast":
+        """The mean round after the warm-up."""
+        replicas, waves = plan.partitions, -(-plan.partitions // site.slots)
+        tokens = (plan.run_tokens - plan.warmup_tokens) / plan.rounds * waves / replicas
+        overhead = _round_overhead(plan, work, site, replicas, plan.cell_tokens)
+        return cls(work.sgd_seconds(tokens, plan.kernel) / plan.threads, *overhead.tolist())
 
     @property
     def total(self) -> float:
         return self.sgd + self.moving + self.merging + self.fixed
 
 
-def _round_overhead(work: Workload, site: Site, replicas: int, cell_tokens: float) -> Floats:
+def _round_overhead(
+    plan: Plan, work: Workload, site: Site, replicas: int, cell_tokens: float
+) -> Floats:
     """The seconds that one round spends moving rows, merging them, and on fixed costs."""
     waves, model = -(-replicas // site.slots), work.layout.rows * work.dim
     numbers = work.rows_in(cell_tokens) * work.dim
     merged = work.rows_in(replicas * cell_tokens) * work.dim
     moving, merging = waves * numbers * MOVE, merged * MERGE
     mergers = min(site.slots, DRIVER_CORES if site.on_driver else len(work.layout.blocks))
-    if not site.on_driver:
-        moving, jobs = moving + model * STORE / mergers, 4
-    elif site.has_folder:
-        moving, jobs = moving + model * STORE / 2 / mergers, 1
+    if site.has_folder:
+        passes, jobs = (0.5, 1) if site.on_driver else (1, 4)
+        moving += model * STORE * passes / mergers
     else:
-        # Two bytes a number go out and one is shuffled. The totals return in four.
-        moving, jobs = moving + (2 * model + waves * numbers + 4 * merged) * THROUGH_SPARK, 3
+        traffic, jobs = work.traffic(plan, site.on_driver, replicas, cell_tokens), 4
+        moving += traffic.shuffled * SHUFFLE / min(site.slots, max(replicas, mergers))
+        moving += site.on_driver * traffic.broadcast * BROADCAST + traffic.to_driver * COLLECT
     return np.array([moving, merging / mergers, jobs * JOB + waves * REPLICA])

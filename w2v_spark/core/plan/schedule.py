@@ -62,6 +62,11 @@ class Plan:
         return self.partitions > 1
 
     @property
+    def bytes_a_number(self) -> tuple[int, int]:
+        """On its way to a replica, and on its way back."""
+        return (2, 1) if self.is_compact else (4, 4)
+
+    @property
     def cell_tokens(self) -> float:
         return self.tokens / self.cells
 

@@ -66,6 +66,10 @@ class Places:
         if is_wanted and (problem := self.open_work()):
             raise UserError(f"{problem}. {_REMEDY}")
 
+    @property
+    def work_is_mounted(self) -> bool:
+        return self._named is None or self._named.is_mounted
+
     def for_rows(self) -> WorkFolder | None:
         """A mounted folder through which a round's rows can pass, which is cheaper than Spark."""
         if self.passing or not (self._named and self._named.is_mounted):

@@ -9,6 +9,7 @@ from w2v_spark.core.plan.choices import Wishes, choose_learning_rate, choose_pla
 from w2v_spark.core.plan.costs import Forecast, Site, Workload
 from w2v_spark.core.plan.footprint import Footprint, readable
 from w2v_spark.core.plan.schedule import Plan
+from w2v_spark.core.plan.traffic import GIGABIT
 from w2v_spark.core.sgd.tables import Prediction
 from w2v_spark.errors import UserError
 from w2v_spark.run.start import Start
@@ -73,10 +74,8 @@ class Planner:
             )
         return plan
 
-    def prefers_executors(self, plan: Plan, has_folder: bool) -> bool:
+    def prefers_executors(self, plan: Plan, on_driver: Site, on_executors: Site) -> bool:
         """Whether the parameters fit only there, crowd the driver, or train much quicker there."""
-        on_driver = Site(self.workers.slots, True, has_folder)
-        on_executors = Site(self.workers.slots, False, True)
         memory, need = self.workers.memory, self._footprint(plan, on_driver)
         fits_executors = memory.fits(self._footprint(plan, on_executors))
         if memory.fits(need) != fits_executors:
@@ -99,7 +98,8 @@ class Planner:
             )
         remedy = "Lower --dim or --max-vocab, raise --min-count, or "
         if site.on_driver:
-            remedy += "give --parameters executors with a --work-dir that all machines share."
+            remedy += "give --parameters executors, with an --output or a --work-dir on HDFS, "
+            remedy += "in a bucket or on a disk that all machines mount."
         elif not self.settings.output:
             remedy += "give an output, so that the model need not come to the driver."
         else:
@@ -113,12 +113,13 @@ class Planner:
         advice = self.workers.memory.advice(need)
         warmup = f", after a warm-up of {plan.warmup_tokens:,} tokens" if plan.warmup_tokens else ""
         rows = self.work.rows_in(plan.cell_tokens)
-        out, back = (rows * layout.dim * size for size in ((2, 1) if plan.is_compact else (4, 4)))
+        out, back = (rows * layout.dim * size for size in plan.bytes_a_number)
         parts = zip(
             ("SGD", "moving rows", "merging", "Spark's jobs"),
             dataclasses.astuple(forecast),
             strict=True,
         )
+        a_round = Forecast.of_a_round(plan, self.work, site).total
         shares = ", ".join(f"{name} {seconds / forecast.total:.0%}" for name, seconds in parts)
         return [
             f"Plan: {form.architecture}, {form.objective}, {plan.kernel} kernel, "
@@ -129,11 +130,24 @@ class Planner:
             f"{plan.merge} merge{warmup}",
             f"  each cell   about {rows / layout.rows:.0%} of the rows: "
             f"{readable(out)} out, {readable(back)} back",
-            f"  time        roughly {forecast.total:,.0f} s on {site.slots} slots: {shares}",
+            f"  time        roughly {forecast.total:,.0f} s, and {a_round:,.1f} s a round on "
+            f"{site.slots} slots: {shares}",
+            *self._network(plan, site),
             *self._advice_on_threads(plan, site, forecast),
             f"  memory      beside the JVM's heap, ask for {readable(need.driver)} on the driver "
             f"and {readable(need.worker)} a task on executors",
             *([f"              to fit even if the heaps fill: {advice}"] if advice else []),
+        ]
+
+    def _network(self, plan: Plan, site: Site) -> list[str]:
+        if site.has_folder:
+            return []
+        machines = max(1, site.slots // self.workers.memory.machine_tasks)
+        traffic = self.work.traffic(plan, site.on_driver, plan.partitions, plan.cell_tokens)
+        return [
+            f"  network     {readable(traffic.on_the_wire(machines))} a round, with executors on "
+            f"{machines} machines: add {traffic.link_seconds(machines, GIGABIT):,.1f} s a round "
+            "at 1 Gbit/s"
         ]
 
     def _advice_on_threads(self, plan: Plan, site: Site, forecast: Forecast) -> list[str]:

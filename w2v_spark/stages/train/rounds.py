@@ -30,17 +30,18 @@ log = logging.getLogger(__name__)
 
 
 def choose_site(planner: Planner, plan: Plan, places: Places) -> Site:
-    wish, has_folder = planner.settings.parameters, places.for_rows() is not None
-    on_driver = wish != "executors"
+    wish, slots = planner.settings.parameters, planner.workers.slots
+    on_executors = Site(slots, on_driver=False, has_folder=places.work_is_mounted)
+    if wish == "executors":
+        return on_executors
+    on_driver = Site(slots, on_driver=True, has_folder=places.for_rows() is not None)
     # Without an output, the model has to come to the driver in the end.
     may_move = wish == "auto" and planner.settings.output
-    if may_move and planner.prefers_executors(plan, has_folder):
-        if problem := places.open_work():
-            log.warning("%s. So the parameters stay on the driver; --work-dir frees it.", problem)
-        on_driver = problem is not None
-    if places.work and not on_driver:
-        has_folder = places.work.is_mounted
-    return Site(planner.workers.slots, on_driver, has_folder)
+    if may_move and planner.prefers_executors(plan, on_driver, on_executors):
+        if not (problem := places.open_work()):
+            return on_executors
+        log.warning("%s. So the parameters stay on the driver; --work-dir frees it.", problem)
+    return on_driver
 
 
 def train_rounds(
