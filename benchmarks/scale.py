@@ -1,13 +1,13 @@
 """Time and memory as the corpus and the partitions grow, beside the estimates."""
 
+import w2v_spark
 from benchmarks.trials import Bench, planned_memory
-from w2v_spark.model.formats.store import read_manifest
 
 
 def growth(bench: Bench):
     def trial(name, tokens=None, **settings):
         cost, output = bench.run_ours(tokens, **settings)
-        manifest = read_manifest(str(output))
+        manifest = w2v_spark.load(output, lazy=True).manifest
         return (
             {"run": name, "words": manifest["words"], "rounds": manifest["plan"]["rounds"]}
             | cost

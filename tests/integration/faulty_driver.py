@@ -1,6 +1,6 @@
-"""`w2v-spark`, with a fault halfway through writing the file whose path ends in SUFFIX.
+"""`w2v-spark`, with a fault halfway through writing the file whose path matches PATTERN.
 
-python faulty_driver.py kill|fail SUFFIX ARGUMENT...
+python faulty_driver.py kill|fail PATTERN ARGUMENT...
 """
 
 import errno
@@ -13,7 +13,7 @@ from pathlib import Path
 from w2v_spark import storage
 from w2v_spark.cli import main
 
-fault, suffix, *arguments = sys.argv[1:]
+fault, pattern, *arguments = sys.argv[1:]
 sound_writer = storage.writer
 
 
@@ -21,7 +21,7 @@ sound_writer = storage.writer
 def faulty_writer(uri):
     with sound_writer(uri) as file:
         yield file
-    if uri.endswith(suffix):
+    if Path(uri).match(pattern):
         os.truncate(uri, Path(uri).stat().st_size // 2)
         if fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)

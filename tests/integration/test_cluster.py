@@ -99,7 +99,7 @@ def test_executors_that_lack_the_package_are_named_before_any_work(cluster, home
 
 def test_the_archive_is_all_they_need_and_a_killed_one_changes_nothing(cluster, home):
     log = home / "archive.log"
-    command = submit(cluster, "--properties-file", "conf/spark/standalone.properties")
+    command = [PROJECT / "tools/submit", "conf/spark/standalone.properties", *submit(cluster)[1:]]
     command += ["--conf", "spark.log.level=WARN"]
     command += ["--conf", "spark.scheduler.minRegisteredResourcesRatio=1"]
     command += ["--total-executor-cores", "2", *training("shipped")]

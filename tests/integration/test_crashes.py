@@ -63,25 +63,18 @@ def test_a_driver_killed_in_training(run_cli, reference, output, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "file", "survivor", "then"),
+    ("fault", "file", "then"),
     [
-        ("kill", "model.checkpoint/state-000004.npy", "earlier", "Resuming after round 2"),
-        ("kill", "model.staged/data/part-00000.parquet", "earlier", "Resuming after round 6"),
-        ("fail", "model.staged/data/part-00000.parquet", "earlier", "Resuming after round 6"),
-        ("kill", "model/data/part-00000.parquet", "unbroken", "nothing to do"),
-        ("fail", "model/data/part-00000.parquet", "unbroken", "nothing to do"),
+        ("kill", "model.checkpoint/state-000004-*.npy", "Resuming after round 2"),
+        ("kill", "model/_staged-*/new/data/part-00000.parquet", "Resuming after round 6"),
+        ("fail", "model/_staged-*/new/data/part-00000.parquet", "Resuming after round 6"),
     ],
 )
-def test_a_write_cut_short(run_cli, reference, output, tmp_path, fault, file, survivor, then):
+def test_a_write_cut_short(run_cli, reference, output, tmp_path, fault, file, then):
     log, arguments = tmp_path / "log", command(reference, output)
     with running(sys.executable, DRIVER, fault, file, *arguments, log=log) as driver:
         assert driver.wait(300) == (1 if fault == "fail" else -signal.SIGKILL), log.read_text()
     assert ("No space left on device" in log.read_text()) == (fault == "fail")
     assert "Traceback" not in log.read_text()
-    assert_same(output, reference / survivor)
-
-    cut_short = output.parent / Path(file).parts[0]
-    alone = shutil.copytree(cut_short, tmp_path / "alone")
-    with pytest.raises(w2v_spark.UserError, match=r"is incomplete|is not a model"):
-        w2v_spark.load(alone)
+    assert_same(output, reference / "earlier")
     assert then in resume(run_cli, reference, output)
