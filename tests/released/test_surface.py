@@ -36,7 +36,9 @@ def test_a_released_call_still_means_the_same(name):
     for parameter, kind, default in then:
         if kind != "VAR_KEYWORD":
             assert by_name[parameter][0] in (kind, "POSITIONAL_OR_KEYWORD")
-            assert default in ("required", by_name[parameter][1])
+            # Reader options reach a command as JSON. Their setting's default is tested below.
+            if parameter not in ("reader_options", "item_table_options"):
+                assert default in ("required", by_name[parameter][1])
     required = {p for p, kind, default in now if default == "required" and "VAR" not in kind}
     assert required <= {parameter for parameter, _, default in then if default == "required"}
 
