@@ -56,7 +56,7 @@ def before_each_call(hook, calls=CALLS):
         yield
 
 
-def _each_step(folder):
+def each_step(folder):
     """Count from 0, and put the folder back as it was before each step."""
     folder.mkdir(exist_ok=True)
     start = {path: path.is_file() and path.read_bytes() for path in sorted(folder.rglob("*"))}
@@ -73,7 +73,7 @@ def each_failure(folder, job, failure=OSError, calls=CALLS):
 
     Every run starts from the files that `folder` holds now.
     """
-    for step in _each_step(folder):
+    for step in each_step(folder):
         made = count()
 
         def fail(step=step, made=made):
@@ -102,7 +102,7 @@ def each_overlap(folder, job, rival, calls=CALLS):
         except (OSError, ValueError) as error:
             return error
 
-    for step in _each_step(folder):
+    for step in each_step(folder):
         made, rivals = count(), []
 
         def stall(step=step, made=made, rivals=rivals):

@@ -15,7 +15,7 @@ from tests.model.samples import random_model
 from w2v_spark import UserError, load
 from w2v_spark.model.folder import parts
 from w2v_spark.model.folder.publishing import check_output, finish_publishing, publish, write_here
-from w2v_spark.model.formats.store import read_manifest
+from w2v_spark.model.formats.store import read_record
 from w2v_spark.storage import staging
 
 # In three parts, one part and two parts.
@@ -73,7 +73,7 @@ def test_a_failure_at_any_call_leaves_the_old_or_the_new_model(output, failure):
 @pytest.mark.parametrize("failure", [Killed, OSError])
 def test_a_failed_first_save_does_not_block_the_next(output, failure):
     for succeeded in each_failure(output.parent, lambda: NEW.save(output), failure):
-        if read_manifest(str(output)):
+        if read_record(str(output)):
             assert succeeded or failure is Killed
             assert loaded(output) is NEW
         else:
@@ -87,7 +87,7 @@ def test_a_failed_first_save_does_not_block_the_next(output, failure):
 def test_a_second_kill_never_takes_the_only_whole_copy(output):
     OLD.save(output)
     kills = each_failure(output.parent, replace_with(RIVAL, output), Killed, CHANGES)
-    next(_ for _ in kills if read_manifest(str(output))["words"] == len(RIVAL) and half(output))
+    next(_ for _ in kills if read_record(str(output)).words == len(RIVAL) and half(output))
     kills = each_failure(output.parent, replace_with(NEW, output), Killed, CHANGES)
     assert {len(loaded(output)) for _ in kills} == {len(RIVAL), len(NEW)}
     assert_tidy(output)

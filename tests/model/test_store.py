@@ -13,7 +13,7 @@ from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.model import Tree
 from w2v_spark.model.folder import parts
 from w2v_spark.model.folder.files import Source
-from w2v_spark.model.formats.store import check_output, publish, read_manifest
+from w2v_spark.model.formats.store import check_output, publish, read_record
 
 OLD, NEW, NEWER = (random_model(6 - seed, 2, seed) for seed in range(3))
 
@@ -65,7 +65,7 @@ def test_the_tree_the_phrases_and_the_items_come_back(tmp_path, small_parts):
 def test_the_manifest_is_strict_json_without_credentials(output):
     manifest = {"settings": {"input": ["s3a://AKIA:se/cret@bucket/a"]}, "loss": np.float32("nan")}
     random_model(manifest=manifest).save(output)
-    stored = read_manifest(str(output))
+    stored = json.loads((output / "manifest.json").read_text())
     assert stored["settings"] == {"input": ["s3a://bucket/a"]}
     assert (stored["format_version"], stored["words"], stored["dim"]) == (3, 50, 8)
     assert stored["loss"] is None
@@ -197,6 +197,6 @@ def test_checksums_that_the_first_release_carried_over_are_ignored(tmp_path, out
     OLD.save(tmp_path / "other")
     NEW.save(output)
     edit_manifest(
-        output, format_version=1, checksums=read_manifest(str(tmp_path / "other"))["checksums"]
+        output, format_version=1, checksums=read_record(str(tmp_path / "other")).checksums
     )
     assert same(load(output), NEW)

@@ -1,6 +1,9 @@
+from itertools import count
+
 import numpy as np
 import pytest
 
+from tests.faults import before_each_call
 from tests.model.samples import random_model
 from w2v_spark import UserError, load, storage
 from w2v_spark.model.formats.store import check_output
@@ -115,3 +118,19 @@ def test_a_file_on_s3_is_replaced_only_by_a_whole_one_and_never_inside_a_model(s
     random_model().save(s3_uri("models/model"))
     with pytest.raises(UserError, match="inside the model at s3://models/model,"):
         check_outside(s3_uri("models/model/data"))
+
+
+def test_a_late_move_on_s3_does_not_take_the_winners_marker(s3_uri):
+    output, moves = s3_uri("models/model"), count()
+    old, loser, winner = (random_model(3, 2, seed) for seed in range(3))
+    old.save(output)
+
+    def stall():
+        # The first move marks the loser as ready, and the second takes `_SUCCESS` away.
+        if next(moves) == 1:
+            winner.save(output, overwrite=True)
+
+    with pytest.raises(OSError, match="another job"), before_each_call(stall, ["move"]):
+        loser.save(output, overwrite=True)
+    assert np.array_equal(load(output).vectors, winner.vectors)
+    assert len(storage.list_files(output)) == 4

@@ -191,6 +191,11 @@ class Hadoop:
             if not system.delete(path, True) and system.exists(path):
                 raise OSError(f"Cannot delete {uri}")
 
+    def delete_if_empty(self, folder: str) -> None:
+        if self.kind(folder) == "folder":
+            with self._open(folder) as (system, path):
+                system.delete(path, False)
+
     def _scheme(self, uri: str) -> str:
         return uri.partition(":")[0].lower() if storage.is_remote(uri) else self._default_scheme
 

@@ -59,6 +59,7 @@ class FileSystem(Protocol):
     def make_folder(self, uri: str) -> None: ...
     def move(self, source: str, target: str) -> None: ...
     def delete(self, uri: str) -> None: ...
+    def delete_if_empty(self, folder: str) -> None: ...
 
 
 class _Arrow:
@@ -122,6 +123,11 @@ class _Arrow:
         system, path = _open(uri)
         if found := self.kind(uri):
             (system.delete_dir if found == "folder" else system.delete_file)(path)
+
+    def delete_if_empty(self, folder: str) -> None:
+        # PyArrow deletes a remote folder only with all that it holds, so an empty one stays.
+        if not is_remote(folder):
+            local_path(folder).rmdir()
 
     def _entries(self, folder: str, recursive: bool) -> tuple[str, list[pafs.FileInfo]]:
         system, path = _open(folder)
@@ -286,6 +292,12 @@ def delete(uri: str) -> None:
     """Delete a file, or a folder with all it holds, if it is there."""
     with _system_for(uri) as system, suppress(FileNotFoundError):
         system.delete(uri)
+
+
+def delete_if_empty(folder: str) -> None:
+    """Tidy away an empty folder, and never a file that another job has just put there."""
+    with suppress(OSError), _system_for(folder) as system:
+        system.delete_if_empty(folder)
 
 
 def sync(uri: str) -> None:

@@ -54,8 +54,8 @@ def check_writable(output: str) -> None:
         existed = storage.kind(output)
         storage.write_bytes(storage.join(output, name), b"")
         storage.delete(storage.join(output, name))
-        if not existed and not storage.list_files(output):
-            storage.delete(output)
+        if not existed:
+            storage.delete_if_empty(output)
         return
     nearest = next(path for path in (Path(place), *Path(place).parents) if path.exists())
     if not nearest.is_dir():

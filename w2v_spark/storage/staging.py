@@ -189,8 +189,8 @@ def staging(output: str) -> Iterator[Staging]:
         with suppress(OSError):
             if not attempt._is_needed or not storage.kind(attempt._own(_READY)):
                 attempt._discard()
-            if is_new and not storage.is_remote(place := storage.resolve(output)):
-                storage.local_path(place).rmdir()
+            if is_new:
+                storage.delete_if_empty(output)
         if is_overtaken and isinstance(failure, Exception):
             raise OSError(ANOTHER_WRITER) from failure
         raise

@@ -26,7 +26,7 @@ from w2v_spark.model.folder.files import (
 )
 from w2v_spark.model.folder.finding import find, is_whole, manifest_in, staged_beside
 from w2v_spark.model.folder.parts import Part, part_bytes, written_part
-from w2v_spark.model.manifest import Json
+from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.migrations import upgraded_manifest
 from w2v_spark.storage import outputs, redact
 from w2v_spark.storage.staging import Staging, is_staged, staging
@@ -73,7 +73,7 @@ def write_model(model: Contents, folder: str, write_parts: WriteParts = write_he
         raise OSError("not every part of the model was written exactly once")
     for name, table in layout.small_tables(model).items():
         written.append(write_file(folder, name, parquet_bytes(table)))
-    return _complete(folder, with_checksums(manifest, written).to_json(), written)
+    return _complete(folder, with_checksums(manifest, written), written)
 
 
 def finish_publishing(output: str) -> None:
@@ -95,7 +95,7 @@ def finish_publishing(output: str) -> None:
                 filter(layout.is_model_file, record.files),
             )
             written = [write_file(attempt.folder, name, source.content(name)) for name in names]
-            _install(attempt, _complete(attempt.folder, found.manifest, written), overwrite=True)
+            _install(attempt, _complete(attempt.folder, record, written), overwrite=True)
 
 
 def _check_replaceable(output: str, overwrite: bool, inputs: Sequence[str] = ()) -> None:
@@ -129,13 +129,13 @@ def _already_there(output: str) -> UserError:
     )
 
 
-def _complete(folder: str, manifest: Json, parts: list[Written]) -> list[str]:
+def _complete(folder: str, manifest: Manifest, parts: list[Written]) -> list[str]:
     """Add the manifest and the markers to the parts, and verify all. Returns their names."""
-    listed = json.dumps(manifest, indent=2, ensure_ascii=False)
+    listed = json.dumps(manifest.to_json(), indent=2, ensure_ascii=False)
     files = [
         *parts,
         write_file(folder, MANIFEST, f"{listed}\n".encode(errors="replace")),
-        write_file(folder, MLLIB_METADATA, layout.mllib_metadata(manifest["dim"])),
+        write_file(folder, MLLIB_METADATA, layout.mllib_metadata(manifest.dim)),
         write_file(folder, SUCCESS, b""),
     ]
     verify(folder, files)
