@@ -1,0 +1,56 @@
+"""The other tests show something only if the hosts are as separate as real ones."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+
+from tests.integration.hadoop.cluster import PROJECT
+
+OWNER = """
+import pathlib, sys
+from tests.integration.hadoop.hosts import Network
+
+hosts = {"one": ({"HOME": "/tmp", "PATH": "/usr/bin:/bin"}, {})}
+with Network.start(pathlib.Path(sys.argv[1]), hosts) as network:
+    network.hosts["one"].run("sh", "-c", "setsid sleep 600 >/dev/null 2>&1 &")
+    print(network.hosts["one"].pid, flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_no_host_sees_the_files_of_another_or_the_checkout(cluster):
+    cluster.client.run("touch", "/tmp/mark")
+    cluster.workers[0].run("touch", "/tmp/other-mark")
+    for path in ("/tmp/mark", "/tmp/other-mark", "/project", PROJECT / "w2v_spark"):
+        cluster.workers[1].run("test", "-e", path, status=1)
+    said = cluster.workers[1].run("python", "-c", "import numba, w2v_spark", status=1)
+    assert "No module named 'w2v_spark'" in said
+
+
+def test_each_host_has_its_own_name_and_address_and_no_route_out(cluster):
+    addresses = set()
+    for name, host in cluster.hosts.items():
+        assert host.run("uname", "--nodename") == f"{name}\n"
+        addresses.add(host.run("getent", "hosts", name).split()[0])
+        _, route = host.run("cat", "/proc/net/route").splitlines()
+        _, destination, gateway, *_ = route.split()
+        assert int(destination, 16) and not int(gateway, 16)
+    assert len(addresses) == len(cluster.hosts)
+
+
+def test_all_ends_when_the_owner_is_killed(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", OWNER, tmp_path / "hosts"]
+    with subprocess.Popen(command, cwd=PROJECT, **pipes) as owner:
+        on_host = psutil.Process(int(owner.stdout.readline())).children()
+        assert len(on_host) == 2
+        os.kill(owner.pid, signal.SIGKILL)
+    assert not psutil.wait_procs(on_host, timeout=60)[1]
+    deadline = time.monotonic() + 60
+    while (tmp_path / "hosts").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
