@@ -85,7 +85,7 @@ $(BIN)/python:
 	@command -v micromamba >/dev/null \
 		&& micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --channel conda-forge seaweedfs \
 		&& touch $@ \
-		|| echo "No SeaweedFS from micromamba: the S3 tests are skipped unless weed is on the PATH."
+		|| echo "No SeaweedFS from micromamba. The S3 and Hadoop tests need its weed on the PATH."
 
 # Airflow's Spark provider installs pyspark-client, which would overwrite pyspark.
 .venv-airflow/ready: | .venv/has-test

@@ -29,8 +29,10 @@ from tests.integration.hadoop.hosts import Network
 PROJECT = Path(__file__).parents[3]
 JARS = PROJECT / ".jars/hadoop"
 WEED = shutil.which("weed", path=f"{PROJECT / '.venv-s3/bin'}:{os.environ['PATH']}")
-# These JVMs end before the optimizing compiler would repay its time.
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# These JVMs end before the optimizing compiler would repay its time, and trust their classes.
+QUICK_JAVA = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-PrintWarnings -XX:-BytecodeVerificationRemote"
+)
 DAEMON_JAVA = [
     "--add-opens=java.base/java.lang=ALL-UNNAMED",
     # Without Hadoop's native library, a NodeManager starts chmod for each file of an archive.
@@ -72,7 +74,7 @@ class Cluster(Network):
 
         `java_options` go to Spark's JVMs, and `defaults` are added to spark-defaults.conf.
         """
-        assert not missing_parts(), missing_parts()
+        assert not missing_parts(), f"This machine lacks: {'; '.join(missing_parts())}"
         hosts = _describe_hosts(workers, java_options)
         with ExitStack() as daemons, super().start(Path(folder), hosts) as cluster:
             cluster._configure(memory_mb, cores)
@@ -143,11 +145,10 @@ class Cluster(Network):
 
     def _configure(self, memory_mb, cores):
         for host in self.hosts.values():
-            inherited = host.environment.keys() - {"HOME"}
             files = {
                 "core-site.xml": site.as_xml(site.CORE),
                 "hdfs-site.xml": site.as_xml(site.HDFS),
-                "yarn-site.xml": site.as_xml(site.yarn(memory_mb, cores, inherited)),
+                "yarn-site.xml": site.as_xml(site.yarn(memory_mb, cores, host.environment)),
                 "capacity-scheduler.xml": site.as_xml(site.SCHEDULER),
                 "log4j2.properties": site.LOG4J,
             }
@@ -214,6 +215,8 @@ def _describe_hosts(workers, java_options):
     hadoop = {java: java, "/opt/hadoop": JARS / "daemons"}
     worker = hadoop | {"/opt/spark": spark, "/opt/connectors": JARS / "connectors"}
     worker |= {base: base, "/opt/python": python}
+    # Unpacked, PySpark has its bytecode. From its zip, each process would compile it again.
+    worker |= {f"/opt/pyspark/{name}": spark.with_name(name) for name in ("pyspark", "py4j")}
 
     # An environment's scripts name its Python by the path that it was made at.
     environments = {"/project/.venv": python}
@@ -238,6 +241,7 @@ def _describe_hosts(workers, java_options):
         environment["JDK_JAVA_OPTIONS"] = java_options
     user = {"HOME": "/project", "PYTHONPATH": "/project"}
     user |= {"SPARK_HOME": "/opt/spark", "SPARK_CONF_DIR": "/site"}
+    user |= {"PYSPARK_ARCHIVES_PATH": "local:/opt/pyspark"}
     return {
         "master": (environment, hadoop),
         "store": (environment, {"/opt/weed": Path(WEED).resolve().parent}),

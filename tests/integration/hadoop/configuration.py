@@ -64,8 +64,8 @@ WEED_FLAGS += ["-master.volumeSizeLimitMB=1000", "-volume.max=100", "-volume.min
 WEED_FLAGS += ["-s3", "-s3.config=/site/s3.json", f"-s3.port={S3_PORT}", "-s3.port.iceberg=0"]
 
 
-def yarn(memory_mb, cores, inherited):
-    """`inherited` names the variables that containers get from their node."""
+def yarn(memory_mb, cores, environment):
+    """Containers get the `environment` of their node, but for its HOME."""
     return {
         "yarn.resourcemanager.hostname": "master",
         "yarn.resourcemanager.webapp.address": f"master:{YARN_PORT}",
@@ -77,7 +77,8 @@ def yarn(memory_mb, cores, inherited):
         "yarn.nodemanager.resource.memory-mb": memory_mb,
         "yarn.nodemanager.resource.cpu-vcores": cores,
         "yarn.nodemanager.log-dirs": "/logs",
-        "yarn.nodemanager.env-whitelist": ",".join(inherited),
+        "yarn.nodemanager.env-whitelist": ",".join(environment.keys() - {"HOME"}),
+        "yarn.nodemanager.admin-env": f"MALLOC_ARENA_MAX=4,PATH={environment['PATH']}",
         # As on most sites, a container is killed for its resident memory and not for its virtual.
         "yarn.nodemanager.vmem-check-enabled": "false",
         "yarn.nodemanager.disk-health-checker.enable": "false",

@@ -4,14 +4,15 @@ from contextlib import nullcontext
 import pytest
 
 from tests.integration.hadoop.checks import SITE_DEFAULTS
-from tests.integration.hadoop.cluster import Cluster, missing_parts
+from tests.integration.hadoop.cluster import Cluster
 
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    """A new cluster, or the live one in the folder that W2V_SPARK_CLUSTER names."""
-    if missing := missing_parts():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {'; '.join(missing)}")
+    """A new cluster, or the live one in the folder that W2V_SPARK_CLUSTER names.
+
+    These tests never skip: a machine that cannot start the cluster fails them.
+    """
     live = os.environ.get("W2V_SPARK_CLUSTER")
     new = tmp_path_factory.mktemp("cluster")
     with nullcontext(Cluster(live)) if live else Cluster.start(new) as cluster:
