@@ -1,6 +1,6 @@
-"""A real S3 server, SeaweedFS, on loopback.
+"""What reaches S3 through PyArrow: the commands that need no Spark, and a Connect client.
 
-Everything here reaches it through PyArrow. Hadoop's S3A connector is not in pyspark.
+The server is SeaweedFS, on loopback. The tests in hadoop/ cover Spark's own connector.
 """
 
 import json
@@ -100,17 +100,16 @@ def test_a_table_is_replaced(s3):
     assert storage.list_files(s3("table")) == {"part-new.parquet": 3, "_SUCCESS": 0}
 
 
-@pytest.mark.parametrize("parameters", ["driver", "executors"])
-def test_a_killed_run_resumes_and_replaces_a_model(s3, connect_url, run_cli, tmp_path, parameters):
-    """On Spark Connect, where the output and the work folder are PyArrow's."""
+def test_a_killed_run_resumes_and_replaces_a_model(s3, connect_url, run_cli, tmp_path):
+    """On Spark Connect, where the client writes the model and its checkpoints."""
     (tmp_path / "corpus.txt").write_text("\n".join(topic_sentences()))
     train = ["train", f"--input={tmp_path / 'corpus.txt'}", *FLAGS]
     assert run_cli(*train, "--output", tmp_path / "unbroken")[0] == 0
-    output, log = s3(f"{parameters}/model"), tmp_path / "log"
+    output, log = s3("killed/model"), tmp_path / "log"
     random_model().save(output)
 
     program = [sys.executable, "-m", "w2v_spark"]
-    train += [f"--master={connect_url}", f"--parameters={parameters}", f"--output={output}"]
+    train += [f"--master={connect_url}", f"--output={output}"]
     with running(*program, *train, "--overwrite", log=log) as driver:
         wait_for("Checkpoint after round 1", log, driver)
     assert len(w2v_spark.load(output)) == len(random_model())
@@ -119,7 +118,7 @@ def test_a_killed_run_resumes_and_replaces_a_model(s3, connect_url, run_cli, tmp
     model = w2v_spark.load(output)
     np.testing.assert_array_equal(model.vectors, w2v_spark.load(tmp_path / "unbroken").vectors)
     assert SECRET not in json.dumps(model.manifest)
-    assert {name.partition("/")[0] for name in storage.list_files(s3(parameters))} == {"model"}
+    assert {name.partition("/")[0] for name in storage.list_files(s3("killed"))} == {"model"}
 
 
 def test_a_bulk_job_reads_its_model_from_the_store(s3, connect_url, tmp_path):

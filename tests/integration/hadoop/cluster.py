@@ -30,9 +30,7 @@ PROJECT = Path(__file__).parents[3]
 JARS = PROJECT / ".jars/hadoop"
 WEED = shutil.which("weed", path=f"{PROJECT / '.venv-s3/bin'}:{os.environ['PATH']}")
 # These JVMs end before the optimizing compiler would repay its time, and trust their classes.
-QUICK_JAVA = (
-    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-PrintWarnings -XX:-BytecodeVerificationRemote"
-)
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-PrintWarnings -Xverify:none"
 DAEMON_JAVA = [
     "--add-opens=java.base/java.lang=ALL-UNNAMED",
     # Without Hadoop's native library, a NodeManager starts chmod for each file of an archive.

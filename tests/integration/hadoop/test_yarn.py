@@ -17,7 +17,7 @@ from tests.planted import topic_purity, topic_sentences
 from w2v_spark.cli import main
 
 # With three partitions on two executors, one is idle at the end of each round.
-SETTINGS = {"dim": 17, "sample": 0.01, "epochs": 4, "rounds": 6, "partitions": 3}
+SETTINGS = {"dim": 17, "sample": 0.01, "epochs": 4, "rounds": 5, "partitions": 3}
 SETTINGS |= {"warmup-tokens": 500}
 FLAGS = [f"--{name}={value}" for name, value in SETTINGS.items()]
 EAGER_SPECULATION = {
@@ -28,14 +28,11 @@ EAGER_SPECULATION = {
     "spark.speculation.minTaskRuntime": "1ms",
     "spark.speculation.efficiency.enabled": "false",
 }
-EAGER_ALLOCATION = {
+ON_DEMAND = {
     "spark.dynamicAllocation.enabled": "true",
     "spark.dynamicAllocation.shuffleTracking.enabled": "true",
-    "spark.dynamicAllocation.shuffleTracking.timeout": "2s",
-    "spark.dynamicAllocation.executorIdleTimeout": "2s",
-    "spark.dynamicAllocation.cachedExecutorIdleTimeout": "2s",
-    "spark.dynamicAllocation.minExecutors": 1,
     "spark.dynamicAllocation.maxExecutors": 2,
+    "spark.executor.instances": 0,
 }
 
 
@@ -94,7 +91,7 @@ def test_a_run_on_s3_outlives_an_executor_and_its_driver_and_then_speculation(
     with cluster.client.running(*first, log=log) as driver:
         wait_for("state: RUNNING", log, driver)
         wait_for("Plan:", log, driver)
-        wait_for("round 1/6", log, driver)
+        wait_for("round 1/5", log, driver)
         (executor,) = host.processes(EXECUTOR)
         used = {file.path for each in executor.children(True) for file in each.memory_maps()}
         executor.kill()
@@ -128,13 +125,14 @@ def test_a_run_that_yarn_kills_resumes_under_dynamic_allocation(cluster, local, 
         cluster.kill(application)
         assert client.wait(300) != 0
 
-    second = manual.command("cluster", "zip", *flags, properties=EAGER_ALLOCATION, **paths)
+    second = manual.command("cluster", "zip", *flags, properties=ON_DEMAND, **paths)
     cluster.client.run(*second)
     assert "Resuming after round" in cluster.driver_log(last_application(cluster))
     assert_same(only_model_in(fetch(cluster, "hdfs:///replaced")), local)
     assert not [path for path in fetch(cluster, "hdfs:///work").rglob("*") if path.is_file()]
-    removed = of_kind("ExecutorRemoved", cluster.events(last_application(cluster)))
-    assert any("killed by driver" in event["Removed Reason"] for event in removed)
+    events = cluster.events(last_application(cluster))
+    first_job, first_executor = (of_kind(kind, events)[0] for kind in ("JobStart", "ExecutorAdded"))
+    assert events.index(first_job) < events.index(first_executor)
 
 
 def test_updates_bulk_jobs_and_the_sites_catalog(cluster, local):
