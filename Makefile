@@ -48,7 +48,7 @@ bundle: .venv/has-package
 	$(BIN)/python tools/bundle.py $(ARGS)
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("w2v-spark needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("w2v-spark needs Python 3.11 to 3.14. Name one: make PYTHON=python3.13")'
 	$(PYTHON) -m venv .venv
 
 .venv/has-package: pyproject.toml | $(BIN)/python

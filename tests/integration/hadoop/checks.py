@@ -1,20 +1,10 @@
-"""What the tests' site sets for every job, and ways to see what a job did there."""
-
-import tempfile
-from pathlib import Path
+"""What the tests' site sets for every job, and ways to read Spark's event log."""
 
 SITE_DEFAULTS = {
     "spark.io.encryption.enabled": "true",
     "spark.sql.catalogImplementation": "hive",
     "spark.sql.warehouse.dir": "hdfs:///warehouse",
 }
-
-
-def fetch(cluster, uri):
-    """A copy of a folder of HDFS or of the bucket."""
-    folder = Path(tempfile.mkdtemp(dir=cluster.client.path("/tmp")))
-    cluster.fs("-get", uri, f"/tmp/{folder.name}/copy")
-    return folder / "copy"
 
 
 def of_kind(kind, events):

@@ -18,10 +18,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote, urlsplit
+from xml.etree import ElementTree
 
 from tests.integration.hadoop import configuration as site
 from tests.integration.hadoop.hosts import Network
@@ -41,6 +44,9 @@ DATANODE = "org.apache.hadoop.hdfs.server.datanode.DataNode"
 RESOURCE_MANAGER = "org.apache.hadoop.yarn.server.resourcemanager.ResourceManager"
 NODE_MANAGER = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 EXECUTOR = "org.apache.spark.executor.YarnCoarseGrainedExecutorBackend"
+_HDFS = f"http://master:{site.HDFS_PORT}"
+_BUCKET = f"http://store:{site.S3_PORT}/{site.BUCKET}"
+_SIGNED = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{site.S3_KEY}:{site.S3_SECRET}"]
 
 
 def missing_parts():
@@ -116,12 +122,25 @@ class Cluster(Network):
 
     def events(self, application):
         """Spark's event log of an application that has ended."""
-        url = f"http://master:{site.HDFS_PORT}/webhdfs/v1/events"
-        listed = json.loads(self._fetch(f"{url}?op=LISTSTATUS&user.name=root"))
-        names = [file["pathSuffix"] for file in listed["FileStatuses"]["FileStatus"]]
-        (name,) = [name for name in names if name.startswith(application)]
-        lines = self._fetch(f"{url}/{name}?op=OPEN&user.name=root").splitlines()
+        (name,) = [name for name in self._hdfs_files("/events") if name.startswith(application)]
+        lines = self._fetch(_webhdfs(f"/events/{name}", "OPEN")).splitlines()
         return [json.loads(line) for line in lines]
+
+    def download(self, uri):
+        """A copy of the files in a folder of HDFS or of the bucket, on the client's disk."""
+        path = urlsplit(uri).path
+        if uri.startswith("s3a:"):
+            prefix = quote(f"{path[1:]}/", safe="")
+            listing = self._fetch(f"{_BUCKET}?list-type=2&prefix={prefix}", *_SIGNED)
+            keys = [key.text for key in ElementTree.fromstring(listing).iterfind(".//{*}Key")]
+            urls = {key[len(path) :]: f"{_BUCKET}/{quote(key)}" for key in keys if key[-1] != "/"}
+        else:
+            urls = {name: _webhdfs(f"{path}/{name}", "OPEN") for name in self._hdfs_files(path)}
+        folder = Path(tempfile.mkdtemp(dir=self.client.path("/tmp")))
+        for name, url in urls.items():
+            options = ["--create-dirs", "--output", f"/tmp/{folder.name}/{name}"]
+            self._fetch(url, *options, *(_SIGNED if uri.startswith("s3a:") else ()))
+        return folder
 
     def s3_requests(self):
         """The requests that the S3 server has answered so far, by kind.
@@ -136,6 +155,15 @@ class Cluster(Network):
 
     def _fetch(self, url, *options):
         return self.client.run("curl", "--silent", "--fail", "--location", *options, url)
+
+    def _hdfs_files(self, folder):
+        listing = json.loads(self._fetch(_webhdfs(folder, "LISTSTATUS")))
+        for entry in listing["FileStatuses"]["FileStatus"]:
+            name = entry["pathSuffix"]
+            if entry["type"] == "FILE":
+                yield name
+            else:
+                yield from (f"{name}/{inner}" for inner in self._hdfs_files(f"{folder}/{name}"))
 
     def _ask_yarn(self, path, *options):
         url = f"http://master:{site.YARN_PORT}/ws/v1/cluster/{path}?user.name=root"
@@ -185,20 +213,16 @@ class Cluster(Network):
             start(host, "hdfs", *_java(DATANODE))
             start(host, "yarn", *_java(NODE_MANAGER))
 
-        hdfs = f"http://master:{site.HDFS_PORT}"
-        state = f"{hdfs}/jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState"
+        state = f"{_HDFS}/jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState"
         size = len(self.workers)
         wait_until(lambda: self._ask_yarn("metrics")["clusterMetrics"]["activeNodes"] == size)
         wait_until(lambda: json.loads(self._fetch(state))["beans"][0]["NumLiveDataNodes"] == size)
-        self._fetch(f"{hdfs}/webhdfs/v1/events?op=MKDIRS&user.name=root", "--request", "PUT")
-        signed = [
-            "--aws-sigv4",
-            "aws:amz:us-east-1:s3",
-            "--user",
-            f"{site.S3_KEY}:{site.S3_SECRET}",
-        ]
-        bucket = f"http://store:{site.S3_PORT}/{site.BUCKET}"
-        wait_until(lambda: self._fetch(bucket, "--request", "PUT", *signed) == "")
+        self._fetch(_webhdfs("/events", "MKDIRS"), "--request", "PUT")
+        wait_until(lambda: self._fetch(_BUCKET, "--request", "PUT", *_SIGNED) == "")
+
+
+def _webhdfs(path, operation):
+    return f"{_HDFS}/webhdfs/v1{quote(path)}?op={operation}&user.name=root"
 
 
 def _java(main, *more_jars):

@@ -5,7 +5,6 @@ import shlex
 
 import w2v_spark
 from tests.integration.hadoop import manual
-from tests.integration.hadoop.checks import fetch
 
 WORDS, DIM = 20_000, 2_000
 FLAGS = [f"--dim={DIM}", "--min-count=1", "--sample=0", "--epochs=1", "--rounds=1"]
@@ -28,4 +27,4 @@ def test_a_job_too_large_for_its_container_prints_the_line_that_lets_it_run(clus
     pasted = shlex.split(re.search(r"give spark-submit: (--conf .*)", said)[1])
     place = command.index("jobs/train.py")
     cluster.client.run(*command[:place], *pasted, *command[place:])
-    assert w2v_spark.load(fetch(cluster, paths["output"])).vectors.shape == (WORDS, DIM)
+    assert w2v_spark.load(cluster.download(paths["output"])).vectors.shape == (WORDS, DIM)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 import w2v_spark
 from tests.integration.hadoop import manual
-from tests.integration.hadoop.checks import assert_the_site_was_in_force, fetch
+from tests.integration.hadoop.checks import assert_the_site_was_in_force
 from tests.integration.hadoop.cluster import PROJECT
 from tests.planted import topic_purity, topic_sentences
 
@@ -91,7 +91,7 @@ def test_a_good_day_is_published_and_a_missed_gate_is_not_retried(cluster):
     bad = tasks_of(cluster, BAD)
     assert (bad["train"], bad["gate"]) == (("success", 1), ("failed", 1))
 
-    models = fetch(cluster, "hdfs:///shop")
+    models = cluster.download("hdfs:///shop")
     latest = models / (models / "latest").read_text().strip()
     assert latest.name.startswith(GOOD)
     assert topic_purity(w2v_spark.load(latest / "model")) == 1

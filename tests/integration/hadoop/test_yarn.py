@@ -9,7 +9,7 @@ import pytest
 
 import w2v_spark
 from tests.integration.hadoop import manual
-from tests.integration.hadoop.checks import assert_the_site_was_in_force, fetch, of_kind
+from tests.integration.hadoop.checks import assert_the_site_was_in_force, of_kind
 from tests.integration.hadoop.cluster import EXECUTOR
 from tests.integration.processes import wait_for
 from tests.model.samples import random_model
@@ -43,9 +43,10 @@ def local(cluster, spark, tmp_path_factory):
     folder.mkdir(exist_ok=True)
     (folder / "corpus").write_text("\n".join(topic_sentences()))
     (folder / "more").write_text("\n".join(topic_sentences(topics=5, seed=1)))
-    random_model().save(folder / "replaced/one", overwrite=True)
+    for name in ("replaced", "kept"):
+        random_model().save(folder / name / "one", overwrite=True)
     for root in ("hdfs:///", "s3a://bucket/"):
-        cluster.fs("-put", "-f", "data/corpus", "data/more", "data/replaced", root)
+        cluster.fs("-put", "-f", "data/corpus", "data/more", "data/replaced", "data/kept", root)
     output = tmp_path_factory.mktemp("local") / "model"
     main(["train", f"--input={folder / 'corpus'}", f"--output={output}", *FLAGS])
     return w2v_spark.load(output)
@@ -71,7 +72,7 @@ def test_cluster_mode_with_the_archive_gives_the_bytes_of_local_mode(cluster, lo
     cluster.client.write("/project/job.toml", job)
     cluster.client.run(*manual.command("cluster", "archive"))
 
-    assert_same(only_model_in(fetch(cluster, "hdfs:///models")), local)
+    assert_same(only_model_in(cluster.download("hdfs:///models")), local)
     application = last_application(cluster)
     assert "numba kernel" in cluster.driver_log(application)
     events = cluster.events(application)
@@ -99,12 +100,12 @@ def test_a_run_on_s3_outlives_an_executor_and_its_driver_and_then_speculation(
     assert "Lost executor" in log.read_text()
     assert any("/packages/numpy/" in path for path in used)
     assert not [path for path in used if "site-packages" in path]
-    assert len(w2v_spark.load(fetch(cluster, paths["output"]))) == len(random_model())
+    assert len(w2v_spark.load(cluster.download(paths["output"]))) == len(random_model())
 
     cluster.kill(last_application(cluster))
     second = manual.command("client", "zip", *flags, properties=EAGER_SPECULATION, **paths)
     assert "Resuming after round" in cluster.client.run(*second)
-    assert_same(only_model_in(fetch(cluster, "s3a://bucket/replaced")), local)
+    assert_same(only_model_in(cluster.download("s3a://bucket/replaced")), local)
     events = cluster.events(last_application(cluster))
     assert_the_site_was_in_force(events)
     assert any(event["Task Info"]["Speculative"] for event in of_kind("TaskEnd", events))
@@ -128,8 +129,8 @@ def test_a_run_that_yarn_kills_resumes_under_dynamic_allocation(cluster, local, 
     second = manual.command("cluster", "zip", *flags, properties=ON_DEMAND, **paths)
     cluster.client.run(*second)
     assert "Resuming after round" in cluster.driver_log(last_application(cluster))
-    assert_same(only_model_in(fetch(cluster, "hdfs:///replaced")), local)
-    assert not [path for path in fetch(cluster, "hdfs:///work").rglob("*") if path.is_file()]
+    assert_same(only_model_in(cluster.download("hdfs:///replaced")), local)
+    assert not any(cluster.download("hdfs:///work").iterdir())
     events = cluster.events(last_application(cluster))
     first_job, first_executor = (of_kind(kind, events)[0] for kind in ("JobStart", "ExecutorAdded"))
     assert events.index(first_job) < events.index(first_executor)
@@ -153,7 +154,7 @@ def test_updates_bulk_jobs_and_the_sites_catalog(cluster, local):
     script = "tests/integration/hadoop/several_jobs.py"
     cluster.client.run(*manual.command("client", "zip", json.dumps(steps), script=script))
 
-    here, there = fetch(cluster, here), fetch(cluster, there)
+    here, there = cluster.download(here), cluster.download(there)
     assert {path.name for path in here.iterdir()} == {"second", "embedded"}
     assert {path.name for path in there.iterdir()} == {"first", "near"}
     assert_same(w2v_spark.load(there / "first"), local)
@@ -172,7 +173,15 @@ def test_updates_bulk_jobs_and_the_sites_catalog(cluster, local):
     for row in embedded[::100]:
         mean = np.mean([local[word] for word in row["value"].split()], axis=0)
         np.testing.assert_allclose(row["vector"], mean, atol=1e-5)
-    lists = pq.read_table(fetch(cluster, "hdfs:///warehouse/lists")).to_pylist()
+    lists = pq.read_table(cluster.download("hdfs:///warehouse/lists")).to_pylist()
     assert sorted((row["word"], row["recommended"]) for row in lists) == sorted(
         (word, found.word) for word in local.words for found in local.recommend([word], k=2)
     )
+
+
+@pytest.mark.parametrize("root", ["hdfs://", "s3a://bucket"])
+def test_a_command_without_spark_opens_the_sites_storage(cluster, local, root):
+    export = ["export", f"{root}/kept/one", "--format=numpy", f"--output={root}/kept/vectors.npz"]
+    cluster.client.run(".venv/bin/python", "-m", "w2v_spark", *export)
+    with np.load(cluster.download(f"{root}/kept") / "vectors.npz") as exported:
+        np.testing.assert_array_equal(exported["vectors"], random_model().vectors)
