@@ -7,7 +7,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.settings import Settings
 from w2v_spark.stages.baskets.account import account_for_largest
 from w2v_spark.stages.baskets.grouping import group
-from w2v_spark.stages.read.source import filter_rows
+from w2v_spark.stages.read.where import filter_rows
 
 LINES = {"basket_column": "b", "item_column": "i"}
 SESSIONS = LINES | {"order_column": "t", "session_gap": 30}
