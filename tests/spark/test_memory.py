@@ -177,6 +177,16 @@ def test_too_little_of_pysparks_memory_to_import_in_is_named(spark):
         probe_workers(spark)
 
 
+def test_executors_that_the_probe_itself_would_kill_are_refused_before_it(spark, monkeypatch):
+    site = YARN | executor(cores="16")
+    with monkeypatch.context() as patch, submitted_with(spark, site):
+        patch.delattr("w2v_spark.spark.probe._ask_workers")
+        with pytest.raises(UserError, match=r"Even a small job .* for 16 tasks") as refusal:
+            probe_workers(spark)
+    with submitted_with(spark, site | pasted(refusal.value)):
+        neighbors(random_model(100, 8), spark)
+
+
 def test_each_task_must_fit_its_share_of_pysparks_memory():
     def with_total(mebibytes):
         return Memory(1 << 40, pyspark_memory=mebibytes * MIB, address_limit=mebibytes // 4 * MIB)

@@ -15,6 +15,8 @@ from w2v_spark.spark.grants import Grant, grant_of, pyspark_memory
 JVM_BASE, HEAP_BASE = 300 * MIB, 150 * MIB
 # Spark forks an executor's Python workers from one more process.
 DAEMON = 50 * MIB
+# A worker that has imported its libraries, and has done nothing yet.
+IDLE_WORKER = 150 * MIB
 # The address space that a worker's libraries take beyond the memory that they fill.
 UNFILLED_ADDRESSES = 500 * MIB
 # Estimates have been up to a fifth too low, so advice asks for more.
@@ -78,13 +80,7 @@ class Memory:
     def refusal(self, need: Footprint, remedy: str) -> str | None:
         """What to say after "needs", if it does not fit. `remedy` says how to need less."""
         found = self._of_driver(need) + self._of_executors(need)
-        if not found:
-            return None
-        text = "; and ".join(shortfall.text for shortfall in found)
-        if not all(shortfall.properties for shortfall in found):
-            return f"{text}. {remedy}"
-        properties = {name: size for each in found for name, size in each.properties.items()}
-        return f"{text}. {remedy} Or give spark-submit: {_conf_line(properties)}"
+        return _explained(found, remedy) if found else None
 
     def advice(self, need: Footprint) -> str | None:
         """The `--conf` line with which the job would fit even if the heaps filled, if it lacks."""
@@ -100,7 +96,7 @@ class Memory:
         return found or _on_machine(needed, machine.memory(), "the driver's machine")
 
     def _of_executors(self, need: Footprint) -> list[Shortfall]:
-        place = f"an executor's container for {_tasks(self.tasks)}"
+        place = _executors_container(self.tasks)
         found = _in_container(
             self.executor, self._of_tasks(need), need.of_executor_heap(self.tasks), place
         )
@@ -120,14 +116,23 @@ class Memory:
 
 
 def check_workers_can_start(spark: SparkSession) -> None:
-    """With too little address space, a worker dies or hangs as it imports its libraries."""
-    total = pyspark_memory(spark)
-    share = total // _tasks_in_executor(spark)
-    if 0 < share < UNFILLED_ADDRESSES:
-        (lack,) = _in_addresses(WORKER_BASE + UNFILLED_ADDRESSES, share, total)
-        raise UserError(
-            f"Any job needs {lack.text}. Give spark-submit: {_conf_line(lack.properties)}"
-        )
+    """Refuse executors that would die as their workers import, before any plan could say why."""
+    tasks, total = _tasks_in_executor(spark), pyspark_memory(spark)
+    found = _in_addresses(WORKER_BASE + UNFILLED_ADDRESSES, total // tasks, total)
+    grant, place = grant_of(spark, "executor"), _executors_container(tasks)
+    if _in_container(grant, DAEMON + tasks * IDLE_WORKER, 0, place):
+        found += _in_container(grant, DAEMON + tasks * WORKER_BASE, 0, place)
+    if found:
+        remedy = "A large model needs more. Lower spark.executor.cores."
+        raise UserError(f"Even a small job needs {_explained(found, remedy)}")
+
+
+def _explained(found: list[Shortfall], remedy: str) -> str:
+    text = "; and ".join(shortfall.text for shortfall in found)
+    if not all(shortfall.properties for shortfall in found):
+        return f"{text}. {remedy}"
+    properties = {name: size for each in found for name, size in each.properties.items()}
+    return f"{text}. {remedy} Or give spark-submit: {_conf_line(properties)}"
 
 
 def _tasks_in_executor(spark: SparkSession) -> int:
@@ -180,6 +185,10 @@ def _conf_line(properties: dict[str, int]) -> str:
     return " ".join(
         f"--conf {name}={math.ceil(size / step) * 128}m" for name, size in properties.items()
     )
+
+
+def _executors_container(tasks: int) -> str:
+    return f"an executor's container for {_tasks(tasks)}"
 
 
 def _tasks(count: int) -> str:
