@@ -45,8 +45,8 @@ RESOURCE_MANAGER = "org.apache.hadoop.yarn.server.resourcemanager.ResourceManage
 NODE_MANAGER = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 EXECUTOR = "org.apache.spark.executor.YarnCoarseGrainedExecutorBackend"
 _HDFS = f"http://master:{site.HDFS_PORT}"
-_BUCKET = f"http://store:{site.S3_PORT}/{site.BUCKET}"
-_SIGNED = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{site.S3_KEY}:{site.S3_SECRET}"]
+BUCKET = f"http://store:{site.S3_PORT}/{site.BUCKET}"
+SIGNED = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{site.S3_KEY}:{site.S3_SECRET}"]
 
 
 def missing_parts():
@@ -131,15 +131,15 @@ class Cluster(Network):
         path = urlsplit(uri).path
         if uri.startswith("s3a:"):
             prefix = quote(f"{path[1:]}/", safe="")
-            listing = self._fetch(f"{_BUCKET}?list-type=2&prefix={prefix}", *_SIGNED)
+            listing = self._fetch(f"{BUCKET}?list-type=2&prefix={prefix}", *SIGNED)
             keys = [key.text for key in ElementTree.fromstring(listing).iterfind(".//{*}Key")]
-            urls = {key[len(path) :]: f"{_BUCKET}/{quote(key)}" for key in keys if key[-1] != "/"}
+            urls = {key[len(path) :]: f"{BUCKET}/{quote(key)}" for key in keys if key[-1] != "/"}
         else:
             urls = {name: _webhdfs(f"{path}/{name}", "OPEN") for name in self._hdfs_files(path)}
         folder = Path(tempfile.mkdtemp(dir=self.client.path("/tmp")))
         for name, url in urls.items():
             options = ["--create-dirs", "--output", f"/tmp/{folder.name}/{name}"]
-            self._fetch(url, *options, *(_SIGNED if uri.startswith("s3a:") else ()))
+            self._fetch(url, *options, *(SIGNED if uri.startswith("s3a:") else ()))
         return folder
 
     def s3_requests(self):
@@ -218,7 +218,7 @@ class Cluster(Network):
         wait_until(lambda: self._ask_yarn("metrics")["clusterMetrics"]["activeNodes"] == size)
         wait_until(lambda: json.loads(self._fetch(state))["beans"][0]["NumLiveDataNodes"] == size)
         self._fetch(_webhdfs("/events", "MKDIRS"), "--request", "PUT")
-        wait_until(lambda: self._fetch(_BUCKET, "--request", "PUT", *_SIGNED) == "")
+        wait_until(lambda: self._fetch(BUCKET, "--request", "PUT", *SIGNED) == "")
 
 
 def _webhdfs(path, operation):

@@ -8,7 +8,7 @@ import time
 
 import psutil
 
-from tests.integration.hadoop.cluster import PROJECT
+from tests.integration.hadoop.cluster import BUCKET, PROJECT, SIGNED
 
 OWNER = """
 import pathlib, sys
@@ -54,3 +54,12 @@ def test_all_ends_when_the_owner_is_killed(tmp_path):
     while (tmp_path / "hosts").exists():
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+def test_bytes_and_requests_are_counted(cluster):
+    size = 3_000_000
+    cluster.client.write("/tmp/counted", "x" * size)
+    sent, requests = cluster.client.bytes_sent(), cluster.s3_requests()
+    cluster.client.run("curl", *SIGNED, "--upload-file", "/tmp/counted", f"{BUCKET}/counted")
+    assert size < cluster.client.bytes_sent() - sent < 1.2 * size
+    assert cluster.s3_requests() - requests == {"PUT": 1}
