@@ -140,8 +140,7 @@ class Checkpoints:
                 storage.delete(storage.join(self.folder, name))
 
     def remove_if_empty(self) -> None:
-        if storage.kind(self.folder) == "folder" and not storage.list_files(self.folder):
-            storage.delete(self.folder)
+        storage.delete_if_empty(self.folder)
 
     def _read(self, stem: str, is_rejected: bool) -> Checkpoint | None:
         try:

@@ -39,6 +39,8 @@ def why_unshared(spark: SparkSession, folder: WorkFolder) -> str | None:
         finally:
             discard(place)
     except (OSError, UserError) as error:
+        if isinstance(error, OSError) and not storage.is_lasting(error):
+            raise
         return f"the driver cannot use it ({error})"
     return problem or (None if is_seen else "the driver does not see what executors write there")
 

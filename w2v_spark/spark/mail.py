@@ -49,16 +49,17 @@ class Mail:
         cleanup.callback(cache(self.rows))
         return self
 
-    def held(self) -> "Mail":
-        """Kept by the executors once a job has read it, without the history of how it was made.
+    def held(self, cleanup: ExitStack) -> "Mail":
+        """Kept from its first reading until `cleanup` ends, without the history of its making.
 
         So a plan does not grow from round to round. But the mail is lost with its executor, and
         reading it then fails with an error that `is_loss` knows.
         """
-        return Mail(self.rows.localCheckpoint(eager=False), self.tasks)
+        held = Mail(self.rows.localCheckpoint(eager=False), self.tasks)
+        cleanup.callback(held._release)
+        return held
 
-    def release(self) -> None:
-        """Free held mail."""
+    def _release(self) -> None:
         session: Any = self.rows.sparkSession
         # A Connect server frees it when the client has dropped the DataFrame.
         if not is_connect(session):

@@ -96,18 +96,15 @@ class WorkFolder:
                 discard(storage.join(self.uri, entry[0]))
 
     def remove_if_empty(self) -> None:
-        if self.is_mounted:
-            with suppress(OSError):
-                Path(self.uri).rmdir()
-        elif not storage.list_files(self.uri):
-            storage.delete(self.uri)
+        storage.delete_if_empty(self._place)
+
+    @property
+    def _place(self) -> str:
+        """A mounted folder is reached without the JVM, which a signal may have ended."""
+        return Path(self.uri).as_uri() if self.is_mounted else self.uri
 
     def _entries(self) -> list[re.Match[str]]:
-        if not self.is_mounted:
-            names = {name.partition("/")[0] for name in storage.list_files(self.uri)}
-        else:
-            names = {path.name for path in Path(self.uri).glob("*")}
-        return [entry for entry in map(_ENTRY.fullmatch, names) if entry]
+        return list(filter(None, map(_ENTRY.fullmatch, storage.list_folder(self._place))))
 
     def _lock_file(self, attempt: str) -> Path:
         # On some mounts a lock shows only on the machine that took it, so the name says which.

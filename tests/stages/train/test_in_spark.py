@@ -14,6 +14,7 @@ from tests.stages.train.runs import Killed, assert_same, names, train
 from w2v_spark.model.folder import parts
 from w2v_spark.spark.hadoop import hadoop_storage
 from w2v_spark.stages.train import attempt, places
+from w2v_spark.stages.train.homes.cached_blocks import CachedBlocks
 
 REMOTE = "viewfs://homes/disk"
 
@@ -56,14 +57,23 @@ def test_spark_trains_and_publishes_the_drivers_vectors(
     assert Word2VecModel.load(str(folder)).getVectors().count() == len(expected)
 
 
-def test_blocks_that_are_lost_are_trained_again(spark, corpus, expected, disk, caplog):
-    def lose_the_cache(state):
-        if len(state.history) == 2:
-            for rdd in spark.sparkContext._jsc.getPersistentRDDs().values():
-                if rdd.isCheckpointed():
-                    rdd.unpersist(True)
+def test_a_run_that_keeps_losing_its_blocks_gives_the_same(
+    spark, corpus, expected, disk, caplog, monkeypatch
+):
+    renewals, before = [], cached(spark)
 
-    model = train(spark, corpus, watch=lose_the_cache, parameters="executors", work_dir=REMOTE)
+    def renew_and_lose(*given, renew=CachedBlocks.renew):
+        renewals.append(renew(*given))
+        # The first is the start, and the second the warm-up.
+        if len(renewals) > 2:
+            for number, rdd in spark.sparkContext._jsc.getPersistentRDDs().items():
+                if number not in before and (rdd.isCheckpointed() or len(renewals) > 3):
+                    rdd.unpersist(True)
+        return renewals[-1]
+
+    monkeypatch.setattr(CachedBlocks, "renew", renew_and_lose)
+    model = train(spark, corpus, parameters="executors", work_dir=REMOTE)
+    assert caplog.text.count("An executor was lost") == 1
     assert "Rounds to train again: 2." in caplog.text
     assert_same(model, expected)
     assert names(disk) == []

@@ -104,6 +104,8 @@ class Places:
         try:
             self._holds.enter_context(self._named.held())
         except OSError as error:
+            if not storage.is_lasting(error):
+                raise
             return f"the driver cannot use it ({error})"
         return why_unshared(self._spark, self._named)
 

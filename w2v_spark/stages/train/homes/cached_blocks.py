@@ -68,6 +68,9 @@ class CachedBlocks:
 
         self._requests = self.mail(cells.kept.select().flat_map(requests)).cached(cleanup)
         self._held: Mail | None = None
+        self._release = ExitStack()
+        # With their history, Spark can make lost blocks again. But it doubles with each renewal.
+        self.keeps_history = False
         cleanup.callback(self.drop)
 
     @property
@@ -94,18 +97,16 @@ class CachedBlocks:
         cell = functions.col("rank").bitwiseAND((1 << _CELL_BITS) - 1)
         requests = self._requests.where(cell.between(next_cells.start, next_cells.stop - 1))
         renewed = requests.deliver(*mail).then(lambda letters: _renewed(letters, prepare))
-        before, self._held = self._held, self.mail(renewed).held()
-        try:
+        keep = Mail.cached if self.keeps_history else Mail.held
+        # The old blocks are freed once the new ones have been made.
+        with self._release.pop_all():
+            self._held = keep(self.mail(renewed), self._release)
             results = self.held(Kind.RESULT).fetch()
-        finally:
-            if before:
-                before.release()
         return [letter.value for letter in sorted(results, key=attrgetter("block"))]
 
     def drop(self) -> None:
-        held, self._held = self._held, None
-        if held:
-            held.release()
+        self._held = None
+        self._release.close()
 
 
 def _renewed(letters: Iterable[Letter], prepare: Callable[[list[Any]], Renew]) -> Iterator[Letter]:

@@ -1,13 +1,14 @@
 """The parameters at home in the executors' cache, for clusters whose machines share no disk.
 
 They go to the work folder only for a checkpoint, and at the end. If an executor is lost with its
-blocks, the steps since they were last stored are taken again, to the same result.
+blocks, the steps since they were last stored are taken again, to the same result. From then on
+each step starts from stored blocks and stores its own, so Spark can make up any further loss.
 """
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from pyspark.sql import SparkSession
@@ -26,7 +27,7 @@ from w2v_spark.spark.parcels import Parcels
 from w2v_spark.stages.train.block_files import read_blocks, write_blocks
 from w2v_spark.stages.train.encode import Cells
 from w2v_spark.stages.train.homes import STORED_BYTES_A_SECOND
-from w2v_spark.stages.train.homes.cached_blocks import CachedBlocks, Kind, Letter, Renew
+from w2v_spark.stages.train.homes.cached_blocks import CachedBlocks, Kind, Letter
 from w2v_spark.stages.train.homes.shuffled_round import train_round
 from w2v_spark.storage.work import WorkFolder, discard
 
@@ -34,8 +35,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# So many losses of blocks within one step end the run.
-MOST_LOSSES = 4
 # What Spark's writer takes, however little it writes.
 _WRITER_SECONDS = 2
 
@@ -54,7 +53,7 @@ class SparkHome:
         cleanup: ExitStack,
     ) -> None:
         self._spark, self._cells, self._origin, self._folder = spark, cells, origin, folder
-        self._layout = origin.layout
+        self._layout, self._cleanup = origin.layout, cleanup
         self._blocks = CachedBlocks(spark, self._layout, cells, cleanup)
         # The parameters are the stored ones, or else the origin's, after the steps taken since.
         # A step trains a round or tempers, and is told the cells of the round that follows it.
@@ -62,7 +61,6 @@ class SparkHome:
         self._steps: list[Callable[[range], Any]] = []
         # The cells of each round that follows the stored blocks.
         self._upcoming = [round_.cells for round_ in state.remaining()]
-        self._has_lost = False
         if isinstance(resumed, StoredBlocks) and not WorkFolder(resumed.folder).is_mounted:
             self._stored = resumed
         elif resumed is not None:
@@ -75,14 +73,14 @@ class SparkHome:
         self._take(partial(self._temper, shares))
 
     def parameters(self) -> StoredBlocks:
-        if self._steps or self._stored is None:
-            self._stored = self._despite_losses(self._store)
-            self._upcoming, self._steps = self._upcoming[len(self._steps) :], []
+        if self._steps:
+            self._despite_loss(lambda: self._store(len(self._steps)), instead=lambda: None)
+        assert self._stored is not None
         return self._stored
 
     def checkpoint_seconds(self) -> float:
-        # The last round's blocks are stored in any case.
-        if self._has_lost or len(self._steps) == len(self._upcoming):
+        # Either they are stored, or they are the last round's, which are stored in any case.
+        if len(self._steps) in (0, len(self._upcoming)):
             return 0
         return _WRITER_SECONDS + self._layout.nbytes / STORED_BYTES_A_SECOND / self._blocks.tasks
 
@@ -91,37 +89,50 @@ class SparkHome:
             self._folder.sweep([self._folder.attempt], [self._stored.folder, *spared], "blocks")
 
     def _take(self, step: Callable[[range], T]) -> T:
-        result = self._despite_losses(lambda: step(self._cells_after(len(self._steps) + 1)))
-        self._steps.append(step)
+        def in_the_cache() -> T:
+            if not self._blocks.are_there:
+                self._load(self._cells_after(0))
+            result = step(self._cells_after(len(self._steps) + 1))
+            self._steps.append(step)
+            return result
+
+        if self._blocks.keeps_history:
+            return self._take_and_store(step)
+        return self._despite_loss(in_the_cache, instead=lambda: self._take_and_store(step))
+
+    def _take_and_store(self, step: Callable[[range], T]) -> T:
+        self._load(self._cells_after(0))
+        result = step(range(0))
+        self._store(1)
+        self._blocks.drop()
         return result
 
     def _cells_after(self, steps: int) -> range:
         return self._upcoming[steps] if steps < len(self._upcoming) else range(0)
 
-    def _despite_losses(self, work: Callable[[], T]) -> T:
-        """Do work that needs the blocks in the cache, putting them there if they are not."""
-        for _ in range(MOST_LOSSES):
-            try:
-                if not self._blocks.are_there:
-                    self._load(self._cells_after(0))
-                    for done, step in enumerate(self._steps, 1):
-                        step(self._cells_after(done))
-                return work()
-            except SPARK_ERRORS as failure:
-                if not is_loss(failure):
-                    raise
-                log.warning(
-                    "An executor was lost with its blocks. Rounds to train again: %d. From now on, "
-                    "every round is a checkpoint.",
-                    len(self._steps),
-                )
-                self._blocks.drop()
-                self._has_lost = True
-        raise OSError(f"Executors were lost {MOST_LOSSES} times in one round. Run the job again.")
+    def _despite_loss(self, work: Callable[[], T], instead: Callable[[], T]) -> T:
+        """If the cached blocks are lost, take their steps again and store them. Then `instead`."""
+        try:
+            return work()
+        except SPARK_ERRORS as failure:
+            if not is_loss(failure):
+                raise
+        log.warning(
+            "An executor was lost with its blocks. Rounds to train again: %d. From now on, "
+            "the blocks are stored after every round.",
+            len(self._steps),
+        )
+        self._blocks.drop()
+        self._blocks.keeps_history = True
+        while self._steps:
+            self._take_and_store(self._steps[0])
+        return instead()
 
-    def _store(self) -> StoredBlocks:
+    def _store(self, steps: int) -> None:
+        """Store the cached blocks, which are so many steps beyond the stored ones."""
         rows = self._blocks.held(Kind.ROWS).opened().map(lambda it: (it.block, it.value))
-        return write_blocks(rows, self._layout, self._folder.new("blocks"))
+        self._stored = write_blocks(rows, self._layout, self._folder.new("blocks"))
+        self._upcoming, self._steps = self._upcoming[steps:], self._steps[steps:]
 
     def _load(self, next_cells: range) -> None:
         layout, seed = self._layout, self._origin.seed
@@ -130,15 +141,14 @@ class SparkHome:
             rows = next(letters).value
             return _first_rows(layout, number, seed, letters) if rows is None else rows, None
 
-        with ExitStack() as cleanup:
-            rows: Parcels[tuple[int, Any]]
-            if self._stored:
-                rows, mail = read_blocks(self._spark, self._stored), []
-            else:
-                numbers = Parcels.numbers(self._spark, len(layout.blocks), 1)
-                rows, mail = numbers.map(lambda number: (number, None)), self._carried(cleanup)
-            mail.append(self._blocks.mail(rows.map(lambda it: Letter(it[0], Kind.ROWS, it[1]))))
-            self._renew(mail, load, next_cells)
+        rows: Parcels[tuple[int, Any]]
+        if self._stored:
+            rows, carried = read_blocks(self._spark, self._stored), []
+        else:
+            numbers = Parcels.numbers(self._spark, len(layout.blocks), 1)
+            rows, carried = numbers.map(lambda number: (number, None)), self._carried
+        mail = self._blocks.mail(rows.map(lambda it: Letter(it[0], Kind.ROWS, it[1])))
+        self._blocks.renew([mail, *carried], lambda _: load, next_cells)
 
     def _temper(self, shares: Floats, next_cells: range) -> None:
         layout, seed = self._layout, self._origin.seed
@@ -149,15 +159,12 @@ class SparkHome:
             return tempered(before, trained.value, own_shares.value), None
 
         letters = [Letter(n, Kind.SHARES, shares[block]) for n, block in enumerate(layout.blocks)]
-        with ExitStack() as cleanup:
-            sent = self._blocks.mail(self._from_driver([letters], cleanup).flat_map(iter))
-            mail = [self._blocks.held(Kind.ROWS), *self._carried(cleanup), sent]
-            self._renew(mail, temper, next_cells)
+        sent = self._blocks.mail(self._from_driver([letters]).flat_map(iter))
+        mail = [self._blocks.held(Kind.ROWS), *self._carried, sent]
+        self._blocks.renew(mail, lambda _: temper, next_cells)
 
-    def _renew(self, mail: list[Mail], renew: Renew, next_cells: range) -> None:
-        self._blocks.renew(mail, lambda _: renew, next_cells)
-
-    def _carried(self, cleanup: ExitStack) -> list[Mail]:
+    @cached_property
+    def _carried(self) -> list[Mail]:
         """The rows that an earlier model brings, if there is one."""
         if self._origin.start.base is None:
             return []
@@ -166,12 +173,12 @@ class SparkHome:
         def split(part: tuple[Ints, Floats]) -> Iterator[Letter]:
             return (Letter(n, Kind.CARRIED, piece) for n, piece in layout.scatter(*part))
 
-        parts = self._from_driver(self._origin.carried(), cleanup)
+        parts = self._from_driver(self._origin.carried())
         return [self._blocks.mail(parts.flat_map(split))]
 
-    def _from_driver(self, values: Iterable[T], cleanup: ExitStack) -> Parcels[T]:
+    def _from_driver(self, values: Iterable[T]) -> Parcels[T]:
         place = self._folder.new("rows")
-        cleanup.callback(discard, place)
+        self._cleanup.callback(discard, place)
         return from_driver(self._spark, values, place)
 
 
