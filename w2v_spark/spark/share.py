@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from pyspark import cloudpickle
 from pyspark.sql import SparkSession
 
-from w2v_spark.spark.cluster import is_connect
+from w2v_spark.spark.cluster import is_connect, property_of
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -31,7 +31,8 @@ class Shared(Protocol[T_co]):
 
 def share(spark: SparkSession, value: T) -> Shared[T]:
     if not is_connect(spark):
-        return _Broadcast(spark.sparkContext.broadcast(value))
+        is_encrypted = (property_of(spark, "spark.io.encryption.enabled") or "").lower() == "true"
+        return _Broadcast(spark.sparkContext.broadcast(_AsBytes(value) if is_encrypted else value))
     with tempfile.TemporaryDirectory(prefix="w2v-spark-") as folder:
         path = Path(folder, f"w2v-spark-{uuid.uuid4().hex}.pickle")
         with path.open("wb") as file:
@@ -40,6 +41,16 @@ def share(spark: SparkSession, value: T) -> Shared[T]:
             return _Inline(path.read_bytes())
         spark.addArtifacts(str(path), file=True)
     return _Artifact(path.name)
+
+
+@dataclass(frozen=True)
+class _AsBytes:
+    """Unpickles as the value. PySpark's encrypting stream fails on the buffer of a large array."""
+
+    value: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pickle.dumps(self.value, pickle.HIGHEST_PROTOCOL),)
 
 
 @dataclass(frozen=True)
