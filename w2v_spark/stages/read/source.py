@@ -25,12 +25,10 @@ from w2v_spark.stages.read.findings import Source, tolerate
 from w2v_spark.stages.read.owners import CONNECTOR_FORMATS, table_at, without_table_files
 from w2v_spark.stages.read.parquet import read_parquet
 from w2v_spark.stages.read.tables import read_named_table, read_table_folder
-from w2v_spark.stages.read.where import filter_rows
 
 if TYPE_CHECKING:
     from w2v_spark.settings.reading import SourceSettings
 
-__all__ = ["filter_rows"]
 
 log = logging.getLogger(__name__)
 
