@@ -67,8 +67,12 @@ class OutputTable:
         ):
             _check_database(spark, name)
             old = describe(spark, name)
-            kept = (old.format if old.format in (*_ATOMIC, "orc") else "parquet") if old else None
-            table = cls(spark, name, shown, format or kept, old, overwrite)
+            if old:
+                usual: str | None = old.format if old.format in (*_ATOMIC, "orc") else "parquet"
+            else:
+                # Left to itself, Spark 3.5 makes a Hive table of text, which a line break spoils.
+                usual = "parquet" if _catalog_of(spark, name) == "spark_catalog" else None
+            table = cls(spark, name, shown, format or usual, old, overwrite)
             if old is None:
                 table._check_new()
             else:
@@ -161,12 +165,8 @@ class OutputTable:
                 "letters, digits and underscores, which every catalog takes."
             )
         # A catalog of its own brings its connector. Spark's needs one put in its place.
-        catalog = self.name.parts[0] if self.name.parts[1:] else ""
-        plugins = (
-            property_of(self.spark, f"spark.sql.catalog.{name}")
-            for name in (catalog, self.spark.catalog.currentCatalog())
-        )
-        plugin = next(filter(None, plugins), "")
+        catalog = _catalog_of(self.spark, self.name)
+        plugin = property_of(self.spark, f"spark.sql.catalog.{catalog}") or ""
         serves_others = any(kind in plugin for kind in _ATOMIC if kind != self.format)
         if self.format in _ATOMIC and (not plugin or serves_others):
             raise missing_connector(self.spark, f"the table {self.shown}", self.format)
@@ -247,6 +247,12 @@ class OutputTable:
         except AnalysisException as failure:
             message = f"Cannot write the table {self.shown}: {reason_of(failure):.400}."
             raise (OSError if "HiveException" in message else UserError)(message) from None
+
+
+def _catalog_of(spark: SparkSession, name: TableName) -> str:
+    first = name.parts[0]
+    is_catalog = first == "spark_catalog" or property_of(spark, f"spark.sql.catalog.{first}")
+    return first if name.parts[1:] and is_catalog else spark.catalog.currentCatalog()
 
 
 def _check_database(spark: SparkSession, name: TableName) -> None:
