@@ -43,11 +43,22 @@ def parquet(file, *skus):
     return file
 
 
+def commit(sink, batch, file):
+    entry = {"path": file.as_uri(), "size": file.stat().st_size, "action": "add"}
+    entry |= {"isDir": False, "modificationTime": 0, "blockReplication": 1, "blockSize": 1}
+    (sink / "_spark_metadata").mkdir(exist_ok=True)
+    (sink / "_spark_metadata" / str(batch)).write_text(f"v1\n{json.dumps(entry)}")
+
+
 def table(root, format):
-    """The data file of a table whose log is empty."""
-    (root / LOGS[format]).parent.mkdir(parents=True)
-    (root / LOGS[format]).write_text("v1")
-    return parquet(root / "day=1" / "part-0.parquet", "deleted")
+    """The data file of a table. Only a sink's log is valid, since Spark itself reads that."""
+    file = parquet(root / "day=1" / "part-0.parquet", "deleted")
+    if format == "stream":
+        commit(root, 0, file)
+    else:
+        (root / LOGS[format]).parent.mkdir()
+        (root / LOGS[format]).write_text("{}")
+    return file
 
 
 @pytest.fixture
@@ -127,16 +138,10 @@ def test_folders_that_only_resemble_a_table_are_read(model, tmp_path):
 
 
 def test_a_streaming_sink_gives_only_its_committed_files(spark, tmp_path):
-    def commit(batch, file):
-        entry = {"path": file.as_uri(), "size": file.stat().st_size, "action": "add"}
-        entry |= {"isDir": False, "modificationTime": 0, "blockReplication": 1, "blockSize": 1}
-        (tmp_path / "_spark_metadata").mkdir(exist_ok=True)
-        (tmp_path / "_spark_metadata" / str(batch)).write_text(f"v1\n{json.dumps(entry)}")
-
-    commit(0, parquet(tmp_path / "day=1" / "part-0.parquet", "committed"))
+    commit(tmp_path, 0, parquet(tmp_path / "day=1" / "part-0.parquet", "committed"))
     later = parquet(tmp_path / "day=1" / "part-1.parquet", "uncommitted")
     frame = read_source(spark, Settings(input=tmp_path))
-    commit(1, later)
+    commit(tmp_path, 1, later)
     assert items(frame.where("day = 1")) == {"committed": 1}
 
 
