@@ -10,7 +10,7 @@ from w2v_spark import storage
 from w2v_spark.core.round.state import State
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
-from w2v_spark.model.formats.store import finish_publishing
+from w2v_spark.model.folder.publishing import finish_publishing
 from w2v_spark.run.learned import AlreadyLearned, Learned
 from w2v_spark.run.origin import Origin
 from w2v_spark.run.outcome import Outcome

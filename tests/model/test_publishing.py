@@ -14,8 +14,8 @@ from tests.faults import CHANGES, Killed, each_failure, each_overlap, either_sto
 from tests.model.samples import random_model
 from w2v_spark import UserError, load
 from w2v_spark.model.folder import parts
+from w2v_spark.model.folder.finding import read_record
 from w2v_spark.model.folder.publishing import check_output, finish_publishing, publish, write_here
-from w2v_spark.model.formats.store import read_record
 from w2v_spark.storage import staging
 
 # In three parts, one part and two parts.

@@ -13,7 +13,8 @@ from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.model import Tree
 from w2v_spark.model.folder import parts
 from w2v_spark.model.folder.files import Source
-from w2v_spark.model.formats.store import check_output, publish, read_record
+from w2v_spark.model.folder.finding import read_record
+from w2v_spark.model.folder.publishing import check_output, publish
 
 OLD, NEW, NEWER = (random_model(6 - seed, 2, seed) for seed in range(3))
 

@@ -4,7 +4,7 @@ import pytest
 import w2v_spark
 from tests.planted import frame_of, topic_sentences
 from w2v_spark import GateError, Model, Settings, UserError
-from w2v_spark.model.formats.store import publish
+from w2v_spark.model.folder.publishing import publish
 from w2v_spark.run.review import Review
 
 WORDS = [f"w{number}" for number in range(200)]

@@ -6,7 +6,7 @@ import pytest
 from tests.faults import before_each_call
 from tests.model.samples import random_model
 from w2v_spark import UserError, load, storage
-from w2v_spark.model.formats.store import check_output
+from w2v_spark.model.folder.publishing import check_output
 from w2v_spark.storage.outputs import check_outside, whole_file
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from w2v_spark.errors import UserError
 from w2v_spark.model import load
-from w2v_spark.model.formats.store import read_record
+from w2v_spark.model.folder.finding import read_record
 from w2v_spark.settings import Settings
 from w2v_spark.settings.baskets import BasketSourceSettings
 from w2v_spark.spark.hadoop import surely_local

@@ -17,8 +17,8 @@ from w2v_spark.ml.messages import naming_params
 from w2v_spark.ml.params import SETTING_OF
 from w2v_spark.ml.saving import MODEL, moving_stage, save_stage
 from w2v_spark.model import Model, load
+from w2v_spark.model.folder.finding import read_record
 from w2v_spark.model.formats.importing import read_vectors
-from w2v_spark.model.formats.store import read_record
 from w2v_spark.model.recording import recorded_location
 from w2v_spark.spark.cluster import is_connect
 from w2v_spark.spark.hadoop import hadoop_storage

@@ -22,7 +22,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.ml.saving import MODEL, PACKED_STAGE, SAVED_ENTRIES, already_saved
 from w2v_spark.model import Model, load
 from w2v_spark.model.folder.files import MANIFEST, SUCCESS
-from w2v_spark.model.formats.store import publish
+from w2v_spark.model.folder.publishing import publish
 from w2v_spark.spark.cluster import is_connect
 from w2v_spark.spark.errors import SPARK_ERRORS, error_classes
 from w2v_spark.spark.hadoop import spark_path

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from w2v_spark.errors import GateError, UserError
 from w2v_spark.model import Model, load
-from w2v_spark.model.formats.store import read_record
+from w2v_spark.model.folder.finding import read_record
 from w2v_spark.model.manifest import HitRateChange
 from w2v_spark.model.scores.compare import align, compare
 from w2v_spark.model.scores.evaluate import evaluate_file

@@ -68,12 +68,6 @@ def read_record(path: str) -> Manifest | None:
         return upgraded_manifest(found.manifest) if found else None
 
 
-def read_manifest(path: str) -> Json | None:
-    """`read_record` as JSON."""
-    record = read_record(path)
-    return record.to_json() if record else None
-
-
 def staged_beside(output: str) -> str:
     """Where a stored output may have its only whole model: earlier releases staged there."""
     return storage.sibling(output, ".staged")

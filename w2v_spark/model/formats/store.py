@@ -1,12 +1,9 @@
-"""Our own format: loading a `Model`, and publishing one."""
+"""Loading a `Model` from our own format."""
 
 import os
 
-from w2v_spark.model.folder.finding import read_manifest, read_model, read_record
-from w2v_spark.model.folder.publishing import check_output, finish_publishing, publish
+from w2v_spark.model.folder.finding import read_model
 from w2v_spark.model.model import Model
-
-__all__ = ["check_output", "finish_publishing", "load", "publish", "read_manifest", "read_record"]
 
 
 def load(path: str | os.PathLike[str], *, lazy: bool | None = None) -> Model:
