@@ -15,6 +15,9 @@ SIZES = {
     "spark.driver.memory": "700m",
     "spark.driver.memoryOverhead": "2g",
 }
+# For tests that are not about training: each executor takes seconds to start and to compile.
+ONE_EXECUTOR = {"spark.executor.instances": 1}
+NO_COMPILER = "--kernel=numpy"
 
 
 def command(mode, shipped, *arguments, properties=None, script="jobs/train.py", **paths):

@@ -8,9 +8,9 @@ from tests.integration.hadoop import manual
 
 WORDS, DIM = 20_000, 2_000
 FLAGS = [f"--dim={DIM}", "--min-count=1", "--sample=0", "--epochs=1", "--rounds=1"]
-FLAGS += ["--partitions=2", "--warmup-tokens=0", "--parameters=driver"]
+FLAGS += ["--partitions=2", "--warmup-tokens=0", "--parameters=driver", manual.NO_COMPILER]
 # YARN rounds these 1,084 MiB up to 1,152, a multiple of the site's 128.
-SMALL = {"spark.driver.memory": "700m", "spark.driver.memoryOverhead": "384m"}
+SMALL = {"spark.driver.memory": "700m", "spark.driver.memoryOverhead": "384m"} | manual.ONE_EXECUTOR
 
 
 def test_a_job_too_large_for_its_container_prints_the_line_that_lets_it_run(cluster):

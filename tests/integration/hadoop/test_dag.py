@@ -17,6 +17,7 @@ JOB = """
 basket_column = "order"
 item_column = "item"
 dim = 17
+kernel = "numpy"
 epochs = 10
 rounds = 3
 holdout = 0.1
@@ -75,7 +76,8 @@ def test_a_good_day_is_published_and_a_missed_gate_is_not_retried(cluster):
     sell(cluster, GOOD, topic_sentences(1500, topics=4, words=8, length=4))
     sell(cluster, BAD, topic_sentences(1500, topics=1, words=100, length=4))
     cluster.fs("-put", "-f", "orders", "hdfs:///")
-    sizes = "".join(f'"{name}" = "{value}"\n' for name, value in manual.SIZES.items())
+    sizes = manual.SIZES | manual.ONE_EXECUTOR
+    sizes = "".join(f'"{name}" = "{value}"\n' for name, value in sizes.items())
     cluster.client.write("/project/dags.toml", DAGS + sizes)
     cluster.client.write("/project/shop.toml", JOB)
 

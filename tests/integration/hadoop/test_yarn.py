@@ -17,7 +17,7 @@ from tests.planted import topic_purity, topic_sentences
 from w2v_spark.cli import main
 
 # With three partitions on two executors, one is idle at the end of each round.
-SETTINGS = {"dim": 17, "sample": 0.01, "epochs": 4, "rounds": 5, "partitions": 3}
+SETTINGS = {"dim": 17, "sample": 0.01, "epochs": 4, "rounds": 4, "partitions": 3}
 SETTINGS |= {"warmup-tokens": 500}
 FLAGS = [f"--{name}={value}" for name, value in SETTINGS.items()]
 EAGER_SPECULATION = {
@@ -92,11 +92,11 @@ def test_a_run_on_s3_outlives_an_executor_and_its_driver_and_then_speculation(
     with cluster.client.running(*first, log=log) as driver:
         wait_for("state: RUNNING", log, driver)
         wait_for("Plan:", log, driver)
-        wait_for("round 1/5", log, driver)
+        wait_for("round 1/4", log, driver)
         (executor,) = host.processes(EXECUTOR)
         used = {file.path for each in executor.children(True) for file in each.memory_maps()}
         executor.kill()
-        wait_for("Checkpoint after round 3", log, driver)
+        wait_for("Checkpoint after round 2", log, driver)
     assert "Lost executor" in log.read_text()
     assert any("/packages/numpy/" in path for path in used)
     assert not [path for path in used if "site-packages" in path]
