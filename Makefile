@@ -97,10 +97,11 @@ $(BIN)/python:
 MAVEN := mvn --quiet --batch-mode
 HADOOP_CLIENT = $(firstword $(shell ls .venv/lib/*/site-packages/pyspark/jars/hadoop-client-api-*.jar))
 
-.jars/hadoop/ready: tests/integration/hadoop/pom.xml .venv/has-test
+.jars/hadoop/ready: tests/integration/hadoop/pom.xml tests/integration/hadoop/QuickLocalFs.java .venv/has-test
 	rm -rf $(@D)
 	$(MAVEN) --file $< -Djars="$(CURDIR)/$(@D)" validate \
 		-Dhadoop.version=$(patsubst hadoop-client-api-%.jar,%,$(notdir $(HADOOP_CLIENT)))
+	javac -cp "$(@D)/daemons/*" -d $(@D)/daemons $(word 2,$^)
 	@touch $@
 
 CONNECTORS_3.5 := org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.10.1 \

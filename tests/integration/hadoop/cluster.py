@@ -34,11 +34,7 @@ JARS = PROJECT / ".jars/hadoop"
 WEED = shutil.which("weed", path=f"{PROJECT / '.venv-s3/bin'}:{os.environ['PATH']}")
 # These JVMs end before the optimizing compiler would repay its time, and trust their classes.
 QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-PrintWarnings -Xverify:none"
-DAEMON_JAVA = [
-    "--add-opens=java.base/java.lang=ALL-UNNAMED",
-    # Without Hadoop's native library, a NodeManager starts chmod for each file of an archive.
-    "-Djdk.lang.Process.launchMechanism=VFORK",
-]
+OPENED = "--add-opens=java.base/java.lang=ALL-UNNAMED"
 NAMENODE = "org.apache.hadoop.hdfs.server.namenode.NameNode"
 DATANODE = "org.apache.hadoop.hdfs.server.datanode.DataNode"
 RESOURCE_MANAGER = "org.apache.hadoop.yarn.server.resourcemanager.ResourceManager"
@@ -171,10 +167,12 @@ class Cluster(Network):
 
     def _configure(self, memory_mb, cores):
         for host in self.hosts.values():
+            yarn = site.yarn(memory_mb, cores, host.environment)
+            yarn |= site.NODE_MANAGER if host in self.workers else {}
             files = {
                 "core-site.xml": site.as_xml(site.CORE),
                 "hdfs-site.xml": site.as_xml(site.HDFS),
-                "yarn-site.xml": site.as_xml(site.yarn(memory_mb, cores, host.environment)),
+                "yarn-site.xml": site.as_xml(yarn),
                 "capacity-scheduler.xml": site.as_xml(site.SCHEDULER),
                 "log4j2.properties": site.LOG4J,
             }
@@ -226,8 +224,8 @@ def _webhdfs(path, operation):
 
 
 def _java(main, *more_jars):
-    classes = ":".join(["/site", "/site/daemons", "/opt/hadoop/*", *more_jars])
-    return ["java", *QUICK_JAVA.split(), "-Xmx384m", *DAEMON_JAVA, "-cp", classes, main]
+    classes = ":".join(["/site", "/site/daemons", "/opt/hadoop", "/opt/hadoop/*", *more_jars])
+    return ["java", *QUICK_JAVA.split(), "-Xmx384m", OPENED, "-cp", classes, main]
 
 
 def _describe_hosts(workers, java_options):

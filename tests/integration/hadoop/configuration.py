@@ -85,6 +85,7 @@ def yarn(memory_mb, cores, environment):
     }
 
 
+NODE_MANAGER = {"fs.AbstractFileSystem.file.impl": "QuickLocalFs"}
 SCHEDULER = {
     "yarn.scheduler.capacity.root.queues": "default",
     "yarn.scheduler.capacity.root.default.capacity": 100,
