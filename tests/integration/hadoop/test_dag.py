@@ -11,7 +11,7 @@ import w2v_spark
 from tests.integration.hadoop import manual
 from tests.integration.hadoop.checks import assert_the_site_was_in_force
 from tests.integration.hadoop.cluster import PROJECT
-from tests.planted import topic_purity, topic_sentences
+from tests.planted import topic_sentences
 
 JOB = """
 basket_column = "order"
@@ -96,8 +96,10 @@ def test_a_good_day_is_published_and_a_missed_gate_is_not_retried(cluster):
     models = cluster.download("hdfs:///shop")
     latest = models / (models / "latest").read_text().strip()
     assert latest.name.startswith(GOOD)
-    assert topic_purity(w2v_spark.load(latest / "model")) == 1
-    assert pq.read_table(latest / "recommend").num_rows == 32 * 3
+    assert len(w2v_spark.load(latest / "model")) == 32
+    lists = pq.read_table(latest / "recommend").to_pylist()
+    assert len(lists) == 32 * 3
+    assert all(row["word"][:2] == row["recommended"][:2] for row in lists)
     assert not (models / f"{BAD}T000000Z/model/_SUCCESS").exists()
 
     submitted = cluster.applications()[len(before) :]
