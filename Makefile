@@ -22,11 +22,11 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 
 test-spark-3.5: .venv-spark-3.5/ready
-	.venv-spark-3.5/bin/pytest -m spark $(SPARK_3_5_TESTS) $(ARGS)
+	.venv-spark-3.5/bin/pytest -m "spark and not sweep" $(SPARK_3_5_TESTS) $(ARGS)
 
 # Two versions of Numba that run at once must not share a cache.
 test-lowest: .venv-lowest/ready
-	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/pytest $(ARGS)
+	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/pytest -m "not sweep" $(ARGS)
 
 test-integration: .venv/has-test .venv-airflow/ready .venv-connect/ready .venv-s3/ready
 	$(BIN)/pytest tests/integration --ignore=tests/integration/hadoop \

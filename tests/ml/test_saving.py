@@ -51,6 +51,7 @@ def size_at(kind, path):
     return int(stage.getInputCol())
 
 
+@pytest.mark.sweep
 @pytest.mark.usefixtures("without_jobs")
 @pytest.mark.parametrize("kind", [Word2Vec, Word2VecModel])
 @pytest.mark.parametrize(("failure", "calls"), [(OSError, CALLS), (Killed, CHANGES)])
@@ -64,6 +65,7 @@ def test_a_save_that_fails_at_any_call_keeps_a_whole_stage(path, kind, failure, 
         assert not list(path.glob("_staged*"))
 
 
+@pytest.mark.sweep
 @pytest.mark.usefixtures("without_jobs")
 def test_a_stalled_save_never_spoils_another(path):
     stage_of(Word2VecModel, OLD).save(str(path))

@@ -51,6 +51,7 @@ def replace_with(model, output):
     return lambda: model.save(output, overwrite=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("failure", [Killed, OSError])
 def test_a_failure_at_any_call_leaves_the_old_or_the_new_model(output, failure):
     OLD.save(output)
@@ -70,6 +71,7 @@ def test_a_failure_at_any_call_leaves_the_old_or_the_new_model(output, failure):
     assert survivors == {len(OLD), len(NEW)}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("failure", [Killed, OSError])
 def test_a_failed_first_save_does_not_block_the_next(output, failure):
     for succeeded in each_failure(output.parent, lambda: NEW.save(output), failure):
@@ -84,6 +86,7 @@ def test_a_failed_first_save_does_not_block_the_next(output, failure):
             assert_tidy(output)
 
 
+@pytest.mark.sweep
 def test_a_second_kill_never_takes_the_only_whole_copy(output):
     OLD.save(output)
     kills = each_failure(output.parent, replace_with(RIVAL, output), Killed, CHANGES)
@@ -97,6 +100,7 @@ def half(output):
     return len(list(output.glob("_staged*/new/data/*"))) == 1
 
 
+@pytest.mark.sweep
 @pytest.mark.usefixtures("either_store")
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_stalled_writer_never_spoils_a_model_that_was_reported_as_published(output, overwrite):
@@ -175,6 +179,7 @@ def test_parts_that_spark_wrote_are_read(spark, output, tmp_path_factory, lazy):
     assert_tidy(output)
 
 
+@pytest.mark.sweep
 def test_a_job_that_is_killed_every_day_leaves_one_days_files(output, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(time, "time_ns", lambda: 10**18)

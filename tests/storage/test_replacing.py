@@ -70,6 +70,7 @@ def litter(output):
     return [*output.parent.glob(".*"), *output.glob("_staged*/**/*"), *output.glob("INCOMPLETE*")]
 
 
+@pytest.mark.sweep
 def test_a_failure_at_any_call_leaves_the_old_or_the_new_result(kind, output):
     kind.write(output, OLD, False)
     for succeeded in each_failure(output.parent, lambda: kind.write(output, NEW, True)):
@@ -79,6 +80,7 @@ def test_a_failure_at_any_call_leaves_the_old_or_the_new_result(kind, output):
         assert not litter(output)
 
 
+@pytest.mark.sweep
 def test_a_failed_first_write_does_not_block_the_next(kind, output):
     for succeeded in each_failure(output.parent, lambda: kind.write(output, NEW, False)):
         if not succeeded:
@@ -86,6 +88,7 @@ def test_a_failed_first_write_does_not_block_the_next(kind, output):
         assert kind.read(output) == NEW
 
 
+@pytest.mark.sweep
 def test_a_kill_never_leaves_a_mixture_that_can_be_read(kind, output, monkeypatch):
     kind.write(output, OLD, False)
     for _ in each_failure(output.parent, lambda: kind.write(output, NEW, True), Killed):
@@ -101,6 +104,7 @@ def test_a_kill_never_leaves_a_mixture_that_can_be_read(kind, output, monkeypatc
         assert not litter(output)
 
 
+@pytest.mark.sweep
 @pytest.mark.usefixtures("either_store")
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_stalled_writer_never_spoils_a_result_that_was_reported(kind, output, overwrite):

@@ -133,7 +133,9 @@ class _Arrow:
         system, path = _open(folder)
         if self.kind(folder) != "folder":
             return path, []
-        return path, system.get_file_info(pafs.FileSelector(path, recursive=recursive))
+        # An S3 server may call a folder present while it lists nothing there.
+        selector = pafs.FileSelector(path, recursive=recursive, allow_not_found=True)
+        return path, system.get_file_info(selector)
 
 
 _ARROW = _Arrow()
