@@ -98,4 +98,6 @@ def test_a_failed_gate_exits_with_3_and_publishes_nothing(spark, run_cli, corpus
             "train", "--config", job, "--input", corpus, "--output", tmp_path / "m", *FLAGS
         )
         assert (status, "A quality gate failed" in log) == (3, True)
-        assert sorted(tmp_path.iterdir()) == [corpus, job, pairs]
+        assert not (tmp_path / "m").exists()
+    # The second gate is missed after training, which a rerun with another gate need not repeat.
+    assert sorted(tmp_path.iterdir()) == [corpus, job, tmp_path / "m.checkpoint", pairs]

@@ -1,7 +1,6 @@
 """Saved stages under failures, kills and a second writer, and what they may hold."""
 
 import json
-import time
 from pathlib import Path
 
 import pytest
@@ -31,7 +30,7 @@ def without_jobs(monkeypatch):
         return json.loads(file.read_text())
 
     monkeypatch.setattr(DefaultParamsReader, "loadMetadata", read)
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    monkeypatch.setattr("w2v_spark.storage.staging._YIELDING_SECONDS", 0)
 
 
 def stage_of(kind, size):

@@ -26,8 +26,8 @@ def log_of(caplog):
     return settle
 
 
-def test_the_commonest_tokens_are_shown(log_of):
-    assert "The commonest tokens: 'b' 3, 'a' 2, 'c' 1" in log_of(["a b b", "b a c"]).text
+def test_the_commonest_tokens_are_shown_but_no_rare_one(log_of):
+    assert "The commonest tokens: 'b' 3, 'a' 2\n" in log_of(["a b b", "b a c"], min_count=2).text
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,12 @@ def test_the_commonest_tokens_are_shown(log_of):
         (['<doc id="1">', *["a stone"] * 500, "</doc>"], "unicode", {}, "HTML or XML tags"),
         ([["good", "<br", "/>", "film"]], "tokens", {}, "HTML or XML tags"),
         (["salt &amp; pepper"], "unicode", {}, "escapes"),
-        (["['a', 'stone', 'is', 'hard']"], "whitespace", {}, "lists were written as text"),
+        (
+            ["['a', 'stone', 'is', 'hard']"],
+            "whitespace",
+            {"min_count": 1},
+            "lists were written as text",
+        ),
         ([["{1", "2", "3}"]], "tokens", {"baskets": True}, "'3}' and '{1'"),
         ([["34.0", "7.0"]], "tokens", {"baskets": True}, "saved as fractions"),
         ([["a", "b", "5.01235E+12"]], "tokens", {"baskets": True}, "'5.01235E+12'"),

@@ -57,7 +57,7 @@ class Projector:
 
 @pytest.fixture(params=[Table, File, Projector])
 def kind(request, monkeypatch):
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    monkeypatch.setattr("w2v_spark.storage.staging._YIELDING_SECONDS", 0)
     return request.param()
 
 

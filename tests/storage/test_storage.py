@@ -121,7 +121,7 @@ def test_a_file_on_s3_is_replaced_only_by_a_whole_one_and_never_inside_a_model(s
 
 
 def test_a_late_move_on_s3_does_not_take_the_winners_marker(s3_uri):
-    output, moves = s3_uri("models/model"), count()
+    output, moves = s3_uri("models/contested"), count()
     old, loser, winner = (random_model(3, 2, seed) for seed in range(3))
     old.save(output)
 

@@ -27,6 +27,8 @@ ANOTHER_WRITER = "another job is publishing there too. Give each job its own --o
 _ATTEMPT = re.compile(r"_staged-\d{13}-[0-9a-f]{32}")
 _STARTED, _READY, _NEW = "_STARTED", "_READY", "new"
 _ABANDONED_AFTER_MS = 24 * 3600 * 1000
+# How long a rival gets to give up.
+_YIELDING_SECONDS = 1
 # An object store moves a file by copying it, which is slow for one and no slower for several.
 _MOVES_AT_ONCE = 8
 
@@ -74,7 +76,7 @@ class Staging:
         storage.move(self._own(_STARTED), self._own(_READY), make_folder=False)
         if (has_rival := self._has_ready_rival()) and not may_replace:
             # It may have seen us and be giving up, and then both would fail.
-            time.sleep(1)
+            time.sleep(_YIELDING_SECONDS)
             return self._has_ready_rival()
         return has_rival
 

@@ -13,7 +13,8 @@ from tests.planted import topic_sentences
 from tests.stages.train.runs import SETTINGS, Killed, assert_same, names, train
 from w2v_spark import GateError, Settings, UserError, pipeline
 from w2v_spark.core.plan import choices
-from w2v_spark.stages.train import places, plan
+from w2v_spark.spark import memory
+from w2v_spark.stages.train import places
 from w2v_spark.stages.train.homes import on_driver, way_back
 
 pytestmark = pytest.mark.spark
@@ -103,7 +104,8 @@ def test_the_plans_memory_counts_the_earlier_models(spark, corpus, expected, tmp
         tmp_path / "wide"
     )
     alone = driver_megabytes()
-    both = driver_megabytes(init_from=corpus.with_name("model"), previous=tmp_path / "wide")
+    earlier = {"init_from": corpus.with_name("model"), "previous": tmp_path / "wide"}
+    both = driver_megabytes(**earlier, learn_again=True)
     # The base, the copy that tempering needs beyond the one that is sent, and the previous model.
     assert both - alone == pytest.approx(4.8 + 2.4 + 32, abs=1.5)
 
@@ -129,7 +131,7 @@ def test_a_work_folder_that_cannot_be_written_is_refused_before_reading(spark, c
 def test_a_model_that_crowds_the_driver_moves_out_in_cells_that_fit(
     spark, corpus, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(plan, "DRIVER_SHARE", 0)
+    monkeypatch.setattr(memory, "DRIVER_SHARE", 0)
     monkeypatch.setattr(choices, "MOST_REPLICA_BYTES", 1500 << 10)
     with caplog.at_level(logging.INFO):
         model = train(spark, corpus, output=tmp_path / "m", rounds=None, partitions=6)

@@ -137,6 +137,4 @@ def test_jobs_are_described_and_the_callers_properties_stay(spark, corpus, tmp_p
         for name in ("jobGroup.id", "job.description", "job.interruptOnCancel"):
             context.setLocalProperty(f"spark.{name}", None)
     assert {group for _, group in seen} == {"nightly"}
-    assert {"read and count the input", "warm-up: train", "round 1 of 1: train"} <= dict(
-        seen
-    ).keys()
+    assert {"count the words", "warm-up: train", "round 1 of 1: train"} <= dict(seen).keys()
