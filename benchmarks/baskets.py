@@ -29,12 +29,12 @@ from scipy.sparse import csr_matrix
 
 import w2v_spark
 from w2v_spark.cli.console import show_logs
-from w2v_spark.core import baselines
 from w2v_spark.core.ranking import standard_error, unpack
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.model.recommend import Recommender
-from w2v_spark.model.scores.baskets import Held, Hidden
-from w2v_spark.model.trends import recent_sales
+from w2v_spark.model.recommend import baselines
+from w2v_spark.model.recommend.metrics import Held, Hidden
+from w2v_spark.model.recommend.trends import recent_sales
+from w2v_spark.model.recommend.votes import Recommender
 from w2v_spark.spark.session import spark_session
 
 K, NIGHTS = 10, 12

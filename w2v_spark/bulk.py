@@ -12,7 +12,7 @@ from w2v_spark.model import Model
 from w2v_spark.model.embedding import Pooling
 from w2v_spark.model.labels import labels_of
 from w2v_spark.model.model import Matrix
-from w2v_spark.model.recommend import Recommender
+from w2v_spark.model.recommend.votes import Recommender
 from w2v_spark.model.selection import allowed_rows, warn_if_all_unknown
 from w2v_spark.settings.baskets import BasketSourceSettings, GroupingSettings
 from w2v_spark.spark.session import session_of

@@ -8,7 +8,7 @@ import pytest
 
 import w2v_spark
 from w2v_spark.errors import UserError
-from w2v_spark.model.trends import recent_sales
+from w2v_spark.model.recommend.trends import recent_sales
 from w2v_spark.settings import Settings
 from w2v_spark.stages.baskets import holdout, prepare
 from w2v_spark.stages.baskets.evaluate import evaluate

@@ -10,7 +10,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.model import load
 from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.model import Matrix
-from w2v_spark.model.scores.baskets import score_lines
+from w2v_spark.model.recommend.metrics import score_lines
 from w2v_spark.storage import redact
 
 _BASKETS = Parameter(group=Group("On baskets, with Spark"), negative=(), show_default=False)

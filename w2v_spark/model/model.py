@@ -20,7 +20,8 @@ from w2v_spark.model.fits.words import subword_fields
 from w2v_spark.model.folder.publishing import publish
 from w2v_spark.model.keyed_vectors import from_keyed_vectors, to_keyed_vectors
 from w2v_spark.model.matrices import read_rows
-from w2v_spark.model.recommend import Basket, Query, Recommender, basket_query, history_query
+from w2v_spark.model.recommend.queries import Basket, Query, basket_query, history_query
+from w2v_spark.model.recommend.votes import Recommender
 from w2v_spark.model.scores.evaluate import evaluate_file
 from w2v_spark.model.search import top_k, unit_rows
 from w2v_spark.model.selection import Choice, allowed_rows

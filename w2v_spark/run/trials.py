@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from w2v_spark.core.arrays import Ints
-from w2v_spark.core.baselines import masses_of, rank_by_counting, rank_by_popularity
 from w2v_spark.core.plan.choices import choose_learning_rate
 from w2v_spark.core.plan.costs import Workload
 from w2v_spark.core.ranking import hits, unpack
@@ -22,11 +21,12 @@ from w2v_spark.core.sgd.replica import Replica
 from w2v_spark.core.sgd.tables import Prediction, Tables
 from w2v_spark.core.sgd.windows import Windows
 from w2v_spark.model import Model
-from w2v_spark.model.fitting import FIT_ITEMS, FIT_PLACES, Fit, Questions, gain
 from w2v_spark.model.manifest import Manifest
-from w2v_spark.model.recommend import Scoring
-from w2v_spark.model.scores.baskets import warn_of_losses
-from w2v_spark.model.trends import HALF_LIFE_SECONDS, as_tables
+from w2v_spark.model.recommend.baselines import masses_of, rank_by_counting, rank_by_popularity
+from w2v_spark.model.recommend.metrics import warn_of_losses
+from w2v_spark.model.recommend.trends import HALF_LIFE_SECONDS, as_tables
+from w2v_spark.model.recommend.vote_fit import FIT_ITEMS, FIT_PLACES, Fit, Questions, gain
+from w2v_spark.model.recommend.votes import Scoring
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings

@@ -11,7 +11,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.model.columns import vector_column
 from w2v_spark.model.labels import labels_of
 from w2v_spark.model.model import Model
-from w2v_spark.model.recommend import Recommender
+from w2v_spark.model.recommend.votes import Recommender
 from w2v_spark.storage.outputs import whole_file
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,8 @@ from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.text.buffers import ids_among, to_arrow, to_numpy
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
-from w2v_spark.model.recommend import Query, Recommender
+from w2v_spark.model.recommend.queries import Query
+from w2v_spark.model.recommend.votes import Recommender
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.share import share
 from w2v_spark.stages.apply.bulk import (

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
-from w2v_spark.core import baselines
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.ranking import best_keys, unpack
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.text.buffers import places_in, strings, to_numpy
+from w2v_spark.model.recommend import baselines
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import share

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
-from w2v_spark.model.recommend import check_outputs
+from w2v_spark.model.recommend.votes import check_outputs
 from w2v_spark.spark.descriptions import described
 from w2v_spark.spark.errors import plain_user_errors
 from w2v_spark.spark.hadoop import hadoop_storage

@@ -12,15 +12,15 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from w2v_spark.core.arrays import Ints
-from w2v_spark.core.baselines import rank_by_popularity
 from w2v_spark.core.ranking import hits, standard_error
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 from w2v_spark.model.manifest import HitRateChange
-from w2v_spark.model.recommend import Recommender
-from w2v_spark.model.scores.baskets import Held, Hidden, Rows, basket_scores, history_scores
-from w2v_spark.model.trends import recent_sales
+from w2v_spark.model.recommend.baselines import rank_by_popularity
+from w2v_spark.model.recommend.metrics import Held, Hidden, Rows, basket_scores, history_scores
+from w2v_spark.model.recommend.trends import recent_sales
+from w2v_spark.model.recommend.votes import Recommender
 from w2v_spark.run.trials import is_ordered
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.parcels import Parcels

@@ -12,8 +12,8 @@ from pyspark.sql import functions as sql
 
 from w2v_spark.core.digests import Digests
 from w2v_spark.model import Model
-from w2v_spark.model.recommend import Scoring
-from w2v_spark.model.scores.baskets import score_lines
+from w2v_spark.model.recommend.metrics import score_lines
+from w2v_spark.model.recommend.votes import Scoring
 from w2v_spark.run.learned import Learned
 from w2v_spark.run.trials import EPOCHS, LEAST_TO_FIT, SAMPLE_LINES, Sampled, Trial, Weights
 from w2v_spark.spark.descriptions import describe

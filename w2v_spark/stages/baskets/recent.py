@@ -10,7 +10,7 @@ from pyspark.sql import functions as sql
 
 from w2v_spark.core.text.buffers import places_in, to_numpy
 from w2v_spark.model import Model
-from w2v_spark.model.trends import DAY_SECONDS, HALF_LIFE_SECONDS, as_tables, recent_sales
+from w2v_spark.model.recommend.trends import DAY_SECONDS, HALF_LIFE_SECONDS, as_tables, recent_sales
 from w2v_spark.spark.parcels import Parcels
 
 # An older sale counts for less than a thousandth.

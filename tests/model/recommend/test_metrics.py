@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.model.scores.baskets import Held, Hidden, basket_scores, history_scores
+from w2v_spark.model.recommend.metrics import Held, Hidden, basket_scores, history_scores
 
 WORDS = ["a", "b", "c"]
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.model.model import Model
-from w2v_spark.model.recommend import Scoring, vote_weights
+from w2v_spark.model.contents import Contents
+from w2v_spark.model.recommend.votes import Scoring, vote_weights
 from w2v_spark.model.search import unit_rows
 
 # Only the commonest items take part, which bounds the memory and the time.
@@ -41,7 +41,7 @@ class Questions:
 class Fit:
     """A model and questions on its first `FIT_ITEMS` rows, ready to try many weights."""
 
-    def __init__(self, model: Model, questions: Questions) -> None:
+    def __init__(self, model: Contents, questions: Questions) -> None:
         assert model.output_vectors is not None
         self._model, self._questions = model, questions
         self._voters, self._columns = np.unique(questions.queries.ids, return_inverse=True)

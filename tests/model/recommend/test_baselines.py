@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from w2v_spark.core import baselines
 from w2v_spark.core.ranking import best_keys, pack, quality, unpack
 from w2v_spark.core.sentences import Sentences
+from w2v_spark.model.recommend import baselines
 
 ITEMS = 9
 baskets_of = st.lists(st.sets(st.integers(0, ITEMS - 1), min_size=1).map(sorted), min_size=1)

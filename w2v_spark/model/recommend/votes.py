@@ -2,11 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
-from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
-from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +11,10 @@ from w2v_spark.core.ranking import POPULARITY, best_keys, pack, unpack
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.tables import keep_probabilities
 from w2v_spark.errors import UserError
-from w2v_spark.model.arguments import Word, as_word
-from w2v_spark.model.lookup import Lookup
+from w2v_spark.model.contents import Contents
 from w2v_spark.model.manifest import Manifest
+from w2v_spark.model.recommend.trends import log_trends
 from w2v_spark.model.search import unit_rows
-from w2v_spark.model.trends import log_trends
-
-if TYPE_CHECKING:
-    from w2v_spark.model.model import Model
-
-# One item, several with the oldest first, or a weight for each.
-Basket = Word | Iterable[Word] | Mapping[Any, float]
 
 # The most scores held at once, and the most items that vote at once.
 _BLOCK_SCORES = 1 << 24
@@ -58,19 +47,11 @@ class Scoring:
         """A history asks what will sell next. Its votes are wider, to reach past the same order."""
         return Scoring(self.sharpness / 2, self.popularity, self.likeness / 2, decay=0.9, trend=1.0)
 
-    def bias(self, model: "Model") -> Floats:
+    def bias(self, model: Contents) -> Floats:
         """The part of each candidate's logit that is the same for every voter."""
         popular = _sampling_bias(model) + (self.popularity - 1) * np.log(model.assumed_counts)
         bias: Floats = self.sharpness * popular + self.trend * log_trends(model)
         return bias
-
-
-class Query(NamedTuple):
-    """The arguments of `Recommender.rank` for one basket or history."""
-
-    items: Sentences
-    weights: Floats | None = None
-    ages: Ints | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +65,7 @@ class Recommender:
 
     @classmethod
     def of(
-        cls, model: "Model", popularity: float | None = None, history: bool = False
+        cls, model: Contents, popularity: float | None = None, history: bool = False
     ) -> "Recommender":
         """With the model's own weights for baskets, or for customers' histories."""
         scoring = Scoring.recorded(model.record, history)
@@ -95,7 +76,7 @@ class Recommender:
         return cls.weighted(model, scoring)
 
     @classmethod
-    def weighted(cls, model: "Model", scoring: Scoring) -> "Recommender":
+    def weighted(cls, model: Contents, scoring: Scoring) -> "Recommender":
         outputs = check_outputs(model)
         # The output vectors were trained against the plain ones, before subwords changed them.
         inputs = model.vectors if model.plain_vectors is None else model.plain_vectors
@@ -168,7 +149,7 @@ class Recommender:
         return scores
 
 
-def check_outputs(model: "Model") -> Floats:
+def check_outputs(model: Contents) -> Floats:
     if model.output_vectors is None:
         raise UserError(
             "Completing a basket takes output vectors, and this model has none. "
@@ -177,7 +158,7 @@ def check_outputs(model: "Model") -> Floats:
     return model.output_vectors
 
 
-def _sampling_bias(model: "Model") -> Floats:
+def _sampling_bias(model: Contents) -> Floats:
     """What turns `input @ output` into a log probability, by undoing noise and subsampling."""
     settings, counts = model.record.settings, model.assumed_counts
     is_negative = settings.get("objective", "negative") == "negative"
@@ -210,53 +191,6 @@ def vote_weights(
     totals = np.bincount(owners, weights, len(baskets))
     shares: Floats = (weights / np.where(totals > 0, totals, 1)[owners]).astype(np.float32)
     return shares
-
-
-def basket_query(lookup: Lookup, basket: Basket, skip_unknown: bool) -> Query:
-    """The query for a basket as a caller writes it."""
-    items = _listed(basket)
-    if not items and not skip_unknown:
-        raise UserError("The basket is empty. Name at least one item.")
-    rows = _rows(lookup, items, skip_unknown)
-    known = Sentences.from_lists([rows[rows >= 0].tolist()])
-    if isinstance(basket, AbstractSet):  # It has no order for a decay to follow.
-        return Query(known, np.ones(len(known.ids)))
-    if not isinstance(basket, Mapping):
-        return Query(known)
-    for item, weight in basket.items():
-        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
-            raise UserError(f"The weight of {item!r} cannot be {weight!r}. Give 0 or more.")
-    if items and not any(basket.values()):
-        raise UserError("Every weight is 0. Give at least one item a weight above it.")
-    weights = np.array(list(basket.values()), np.float64)[rows >= 0]
-    return Query(known, weights) if weights.any() else Query(Sentences.from_lists([[]]))
-
-
-def history_query(lookup: Lookup, orders: Iterable[Basket], skip_unknown: bool) -> Query:
-    """The query for a customer's orders, the oldest first. An order is one item or several."""
-    listed = _listed(orders)
-    if any(isinstance(order, Mapping) for order in (orders, *listed)):
-        raise UserError("A history takes no weights. Give them to `recommend`, as one mapping.")
-    bought = [list(dict.fromkeys(map(as_word, _listed(order)))) for order in listed]
-    if not any(bought) and not skip_unknown:
-        raise UserError("The history is empty. Name at least one item.")
-    rows = _rows(lookup, [item for order in bought for item in order], skip_unknown)
-    ages = np.arange(len(bought))[::-1].repeat([len(order) for order in bought])
-    return Query(Sentences.from_lists([rows[rows >= 0].tolist()]), ages=ages[rows >= 0])
-
-
-def _listed(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
-
-
-def _rows(lookup: Lookup, items: list[Any], skip_unknown: bool) -> Ints:
-    """Each item's row, or -1 for one that is skipped."""
-    rows = []
-    for item in map(as_word, items):
-        if (row := lookup.find(item)) is None:
-            row = lookup.find(item.strip()) if skip_unknown else lookup.require(item.strip())
-        rows.append(-1 if row is None else row)
-    return np.array(rows, np.int64)
 
 
 def _best(scores: Floats, allowed: Bools | None, k: int) -> Ints:

@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from tests.model.samples import random_model
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.errors import UserError
-from w2v_spark.model import Model, recommend
-from w2v_spark.model.trends import as_tables
+from w2v_spark.model import Model
+from w2v_spark.model.recommend import queries
+from w2v_spark.model.recommend import votes as voting
+from w2v_spark.model.recommend.trends import as_tables
 
 INPUTS, OUTPUTS = np.random.default_rng(0).normal(0, 0.5, (2, 12, 4)).astype(np.float32)
 MODEL = Model(
@@ -31,8 +33,8 @@ def test_scores_are_the_mean_of_each_items_softmax(baskets, voters):
     np.fill_diagonal(votes, 0)
     votes /= votes.sum(axis=1, keepdims=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recommend, "_BLOCK_VOTERS", voters)
-        ranked = recommend.Recommender.of(MODEL).rank(Sentences.from_lists(baskets), 20)
+        patch.setattr(voting, "_BLOCK_VOTERS", voters)
+        ranked = voting.Recommender.of(MODEL).rank(Sentences.from_lists(baskets), 20)
     for basket, ids, scores in zip(baskets, *ranked, strict=True):
         found = ids[ids >= 0]
         assert set(found) == (set(range(12)) - set(basket) if basket else set())
@@ -100,14 +102,14 @@ def votes_of(recommender):
 @pytest.mark.parametrize(
     ("ask", "asked", "weights"),
     [
-        (recommend.basket_query, ["001A", "002A", "003A"], [1, 2, 4]),
-        (recommend.basket_query, ["003A", "001A", "?", "002A", "003A"], [1, 2, 4]),
-        (recommend.basket_query, {"001A": 5, "?": 9, "002A": 0, "003A": 0.5}, [5, 0, 0.5]),
-        (recommend.history_query, [["001A", "002A"], "?", ["003A", "001A", "003A"]], [5, 1, 4]),
+        (queries.basket_query, ["001A", "002A", "003A"], [1, 2, 4]),
+        (queries.basket_query, ["003A", "001A", "?", "002A", "003A"], [1, 2, 4]),
+        (queries.basket_query, {"001A": 5, "?": 9, "002A": 0, "003A": 0.5}, [5, 0, 0.5]),
+        (queries.history_query, [["001A", "002A"], "?", ["003A", "001A", "003A"]], [5, 1, 4]),
     ],
 )
 def test_votes_are_weighted_by_recency_or_as_given(ask, asked, weights):
-    recommender = recommend.Recommender.of(scored_as(decay=0.5))
+    recommender = voting.Recommender.of(scored_as(decay=0.5))
     expected = np.average(votes_of(recommender)[1:4], axis=0, weights=weights)
     found = scores_of(recommender, ask(MODEL._lookup, asked, skip_unknown=True))
     assert found == pytest.approx({row: expected[row] for row in [0, *range(4, 12)]}, rel=1e-4)
@@ -116,12 +118,12 @@ def test_votes_are_weighted_by_recency_or_as_given(ask, asked, weights):
 @pytest.mark.parametrize("weight", [-1, float("nan"), "2", 0])
 def test_a_weight_that_cannot_be_used_is_refused(weight):
     with pytest.raises(UserError, match="weight"):
-        recommend.basket_query(MODEL._lookup, {"001A": weight}, skip_unknown=False)
+        queries.basket_query(MODEL._lookup, {"001A": weight}, skip_unknown=False)
 
 
 def test_filters_come_before_the_top_k_and_hold_for_the_fallback():
     baskets, allowed = Sentences.from_lists([[], [9], []]), np.arange(12) >= 9
-    ids, _ = recommend.Recommender.of(MODEL).rank(baskets, 2, allowed=allowed, fallback=True)
+    ids, _ = voting.Recommender.of(MODEL).rank(baskets, 2, allowed=allowed, fallback=True)
     assert [sorted(row) for row in ids.tolist()] == [[9, 10], [10, 11], [9, 10]]
 
 
@@ -129,7 +131,7 @@ def test_a_history_favours_what_has_sold_well_of_late():
     sales = MODEL.counts * np.where(np.arange(12) == 4, 0.1, 0.01)
     timed = dataclasses.replace(MODEL, tables=as_tables(sales))
     plain_basket, plain, basket, history = (
-        votes_of(recommend.Recommender.of(model, history=is_history))
+        votes_of(voting.Recommender.of(model, history=is_history))
         for model, is_history in [(MODEL, False), (MODEL, True), (timed, False), (timed, True)]
     )
     np.testing.assert_array_equal(basket, plain_basket)

@@ -6,7 +6,7 @@ from benchmarks.serving import documented_shop
 from tests.model.samples import random_model, shop_model
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.model.formats import serving
-from w2v_spark.model.recommend import Recommender
+from w2v_spark.model.recommend.votes import Recommender
 
 WEIGHTS = {
     "scoring": {"sharpness": 0.7, "popularity": 1.2, "likeness": 1, "decay": 0.8},
