@@ -108,7 +108,8 @@ CONNECTORS_3.5 := org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.10.1 \
 	io.delta:delta-spark_2.12:3.3.2 io.delta:delta-storage:3.3.2 \
 	org.apache.hudi:hudi-spark3.5-bundle_2.12:1.0.2
 CONNECTORS_4.1 := org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0 \
-	io.delta:delta-spark_4.1_2.13:4.1.0 io.delta:delta-storage:4.1.0
+	io.delta:delta-spark_4.1_2.13:4.3.0 \
+	$(foreach part,storage kernel-api kernel-defaults kernel-unitycatalog,io.delta:delta-$(part):4.3.0)
 
 .jars/tables-%/ready: Makefile
 	rm -rf $(@D)

@@ -1,17 +1,18 @@
 """product2vec with its defaults, beside popularity, counting, EASE and implicit's ALS.
 
-    python benchmarks/baskets.py --retail FOLDER --groceries FILE --movielens FILE
+    python -m benchmarks.baskets --retail FOLDER --groceries FILE --movielens FILE
 
 With h the first 8 bytes of MD5, and a catalogue of the items in 5 training baskets or more:
 
 baskets    A basket tests if h(id) % 10 is 0 or 1, is unused if it is 2, and otherwise trains. Its
            hidden item has the least h(id + "|" + item). A grocery basket's id is its line, from 0.
+           The small sets pool --splits such splits, each with the tenths turned by two.
 sessions   A pause of over 30 minutes ends a user's session, named user@start. It tests if
            h(name) % 5 is 0. Each of its last 8 movies is asked for with those before it.
-updates    A model of the orders before --cut is updated on each of the next 12 days. Later
-           baskets test, cut down to the first model's items.
-customers  That first model lists 10 items that a customer has not bought, and the orders from
-           --cut on say how many they then did.
+updates    A model of the first days is updated on each of --nights more, and another is trained
+           on all of them at once. The last 12 days test, cut down to the second model's items.
+customers  A model of the orders before --cut lists 10 items for each customer, without repeats and
+           with them. The orders from --cut on say how many of them the customer then bought.
 
 EASE and ALS get their best of a few settings on the test itself, which flatters them.
 """
@@ -20,6 +21,8 @@ import argparse
 import hashlib
 import json
 import tempfile
+from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -29,15 +32,17 @@ from scipy.sparse import csr_matrix
 
 import w2v_spark
 from w2v_spark.cli.console import show_logs
-from w2v_spark.core.ranking import standard_error, unpack
+from w2v_spark.core.ranking import hits, standard_error, unpack
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.model.recommend import baselines
+from w2v_spark.core.text.buffers import places_in
+from w2v_spark.model.recommend import Recommender, baselines
 from w2v_spark.model.recommend.metrics import Held, Hidden
+from w2v_spark.model.recommend.queries import Query
+from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.trends import recent_sales
-from w2v_spark.model.recommend.votes import Recommender
 from w2v_spark.spark.session import spark_session
 
-K, NIGHTS = 10, 12
+K, LAST_DAYS = 10, 12
 EASE_PENALTIES = (50, 200, 800)
 ALS_FACTORS_AND_ALPHAS = ((16, 1), (64, 1), (64, 10))
 TESTS = ("baskets", "sessions", "updates", "customers")
@@ -119,21 +124,32 @@ def peers(training, queries, size, is_ordered=False):
     return lists
 
 
-def report(test, lists, wanted, divisor=1):
-    """A row for each method: the hit rate or, with K as the divisor, the precision."""
+def found_in(lists, wanted):
+    """For each method and each of its settings, how many wanted items each list holds."""
     wanted = wanted.to_lists()
-    for method, tried in lists.items():
-        found = [np.array(list(map(np.isin, each, wanted))).sum(axis=1) / divisor for each in tried]
-        best = max(found, key=np.mean)
+    return {
+        method: np.array([np.array(list(map(np.isin, own, wanted))).sum(axis=1) for own in tried])
+        for method, tried in lists.items()
+    }
+
+
+def report(test, found, divisor=1):
+    """A row for each method: the hit rate or, with K as the divisor, the precision."""
+    for method, tried in found.items():
+        best = max(tried, key=np.mean) / divisor
         figures = f"{best.mean():.3f} | {standard_error(best):.3f}"
-        print(f"| {test} | {len(wanted):,} | {method} | {figures} |", flush=True)
+        print(f"| {test} | {len(best):,} | {method} | {figures} |", flush=True)
 
 
-def complete(test, model, training, queries, hidden, is_ordered=False):
+def ranked(model, queries, ages=None, k=K, **rules):
+    recommender = Recommender.of(model, history=ages is not None)
+    return recommender.rank(Query(queries, ages=ages), k, Rules(fallback=True, **rules)).ids
+
+
+def complete(model, training, queries, hidden, is_ordered=False):
     baskets = encoded([basket for basket in listed(training) if len(basket) > 1], model)
-    lists = {"model": [Recommender.of(model).rank(queries, K)[0]]}
-    lists |= peers(baskets, queries, len(model), is_ordered)
-    report(test, lists, Sentences.from_lengths(hidden, np.ones_like(hidden)))
+    lists = {"model": [ranked(model, queries)]} | peers(baskets, queries, len(model), is_ordered)
+    return found_in(lists, Sentences.from_lengths(hidden, np.ones_like(hidden)))
 
 
 def hide_one(lines, model):
@@ -142,11 +158,15 @@ def hide_one(lines, model):
     return hidden.queries, hidden.wanted
 
 
-def basket_test(train, name, lines):
-    tenth = lines.basket.map(h) % 10
-    training = lines.loc[tenth > 2, ["basket", "item"]]
-    model = train(training)
-    complete(name, model, training, *hide_one(lines[tenth < 2], model))
+def basket_test(train, name, lines, splits=1):
+    pooled = defaultdict(list)
+    for split in range(splits):
+        tenth = (lines.basket.map(h) % 10 + 2 * split) % 10
+        training = lines.loc[tenth > 2, ["basket", "item"]]
+        model = train(training)
+        for method, found in complete(model, training, *hide_one(lines[tenth < 2], model)).items():
+            pooled[method].append(found)
+    report(name, {method: np.hstack(found) for method, found in pooled.items()})
 
 
 def session_test(train, lines):
@@ -156,65 +176,87 @@ def session_test(train, lines):
     cuts = [(ids, end) for ids in sessions for end in range(max(1, len(ids) - 8), len(ids))]
     queries = Sentences.from_lists([ids[:end] for ids, end in cuts])
     hidden = np.array([ids[end] for ids, end in cuts])
-    complete("MovieLens, next movie", model, lines[~tests], queries, hidden, is_ordered=True)
+    report("MovieLens, next movie", complete(model, lines[~tests], queries, hidden, True))
 
 
-def update_test(train, first, lines, cut, folder):
+def update_test(train, lines, nights, folder):
     day = lines.time.str[:10]
-    nights, model = sorted(set(day[day >= cut]))[:NIGHTS], first
-    for night in nights:
-        model.save(folder / night)
-        model = train(lines[day == night], init_from=folder / night, time_column="time")
-    queries, hidden = hide_one(lines[day > nights[-1]], first)
-    complete("Retail, later baskets", first, lines[day < cut], queries, hidden)
-    rows = encoded([first.words], model).ids
-    ranked, _ = Recommender.of(model).rank(queries.translate(rows), K)
-    wanted = Sentences.from_lengths(rows[hidden], np.ones_like(hidden))
-    report("Retail, later baskets", {f"model after {len(nights)} updates": [ranked]}, wanted)
-    baskets = listed(lines[day <= nights[-1]])
-    counts = baskets[baskets.map(len) > 1].explode().value_counts()
-    admitted = set(counts.index[counts >= 5]) - set(first.words)
-    joined = f"{len(admitted & set(model.words))} of {len(admitted)}"
-    print(f"| Retail, new items of a retrain | | joined by updates | {joined} | |")
+    days = sorted(set(day))[-LAST_DAYS - nights : -LAST_DAYS]
+    timed = {"time_column": "time", "customer_column": "customer"}
+    models = {"model, never updated": train(lines[day < days[0]], **timed, output=folder)}
+    for night in days:
+        in_place = {"init_from": folder, "output": folder, "overwrite": True}
+        models[f"model after {nights} updates"] = train(lines[day == night], **timed, **in_place)
+    retrained = train(lines[day <= days[-1]], **timed)
+    queries, hidden = hide_one(lines[day > days[-1]], retrained)
+    found = complete(retrained, lines[day <= days[-1]], queries, hidden)
+    for name, model in models.items():
+        rows = places_in(retrained.word_array, model.word_array)
+        lists = ranked(model, queries.translate(rows))
+        found[name] = [hits(lists, np.where(rows[hidden] < 0, -2, rows[hidden]))]
+    report("Retail, later baskets", found)
 
 
-def customer_test(model, lines, cut):
+def customer_test(train, lines, cut):
+    model = train(lines[lines.time < cut], time_column="time", customer_column="customer")
     lines = lines[(lines.customer != "") & lines.item.isin(model.words)]
     past = lines[lines.time < cut].drop_duplicates(["basket", "item"]).sort_values("time")
     bought, later = listed(past, "customer"), listed(lines[lines.time >= cut], "customer")
-    new = {who: set(items) - set(bought[who]) for who, items in later.items() if who in bought}
-    new = {who: items for who, items in sorted(new.items()) if items}
-    asked = past[past.customer.isin(new)].sort_values("customer", kind="stable")
-    ages = asked.groupby("customer").time.rank(method="dense", ascending=False).astype(int)
-    histories = encoded(asked.groupby("customer").item.agg(list), model)
-    ranked, _ = Recommender.of(model, history=True).rank(histories, K, ages=ages.to_numpy())
-    queries = encoded(bought[list(new)], model)
-    lists = {"model": [ranked], **peers(encoded(bought, model), queries, len(model))}
-    lists["recent best sellers"] = [baselines.rank_by_popularity(recent_sales(model), queries, K)]
-    report("Retail, next purchases", lists, encoded(new.values(), model), divisor=K)
+    for repeats, test in ((False, "Retail, next new items"), (True, "Retail, next purchases")):
+        wanted = {
+            who: set(items) - set(() if repeats else bought[who])
+            for who, items in sorted(later.items())
+            if who in bought
+        }
+        wanted = {who: items for who, items in wanted.items() if items}
+        asked = past[past.customer.isin(wanted)].sort_values("customer", kind="stable")
+        ages = asked.groupby("customer").time.rank(method="dense", ascending=False).astype(int)
+        histories = encoded(asked.groupby("customer").item.agg(list), model)
+        queries = encoded(bought[list(wanted)], model)
+        lists = {"model": [ranked(model, histories, ages.to_numpy(), repeats=repeats)]}
+        if repeats:
+            lists["own commonest items"] = [baselines.rank_by_own(model.counts, histories, K)]
+        else:
+            lists |= peers(encoded(bought, model), queries, len(model))
+        lists["recent best sellers"] = [
+            baselines.rank_by_popularity(recent_sales(model), queries, K)
+        ]
+        report(test, found_in(lists, encoded(wanted.values(), model)), divisor=K)
+
+
+@contextmanager
+def trainer(master, common):
+    """A function that trains on a pandas table of order lines."""
+    show_logs()
+    with spark_session(master) as spark, tempfile.TemporaryDirectory() as folder:
+
+        def train(lines, **settings):
+            lines.to_parquet(file := tempfile.mkstemp(".parquet", dir=folder)[1], index=False)
+            settings |= {"basket_column": "basket", "item_column": "item"} | common
+            return w2v_spark.train(spark.read.parquet(file), w2v_spark.Settings(**settings))
+
+        yield train
 
 
 def run(train, arguments):
-    tests, cut = set(arguments.tests), arguments.cut
+    tests = set(arguments.tests)
     retail = retail_lines(arguments.retail) if arguments.retail else None
     if "baskets" in tests and retail is not None:
         basket_test(train, "Retail", retail)
     if "baskets" in tests and arguments.groceries:
-        basket_test(train, "Groceries", grocery_lines(arguments.groceries))
+        basket_test(train, "Groceries", grocery_lines(arguments.groceries), arguments.splits)
     if "baskets" in tests and arguments.movielens:
         ratings = session_lines(arguments.movielens)
-        basket_test(train, "MovieLens, sessions as sets", ratings)
+        basket_test(train, "MovieLens, sessions as sets", ratings, arguments.splits)
         users = ratings.assign(basket=ratings.basket.str.split("@").str[0])
-        basket_test(train, "MovieLens, users as sets", users)
+        basket_test(train, "MovieLens, users as sets", users, arguments.splits)
     if "sessions" in tests and arguments.movielens:
         session_test(train, session_lines(arguments.movielens))
-    if tests & {"updates", "customers"} and retail is not None:
-        first = train(retail[retail.time < cut], time_column="time", customer_column="customer")
-        if "customers" in tests:
-            customer_test(first, retail, cut)
-        if "updates" in tests:
-            with tempfile.TemporaryDirectory() as folder:
-                update_test(train, first, retail, cut, Path(folder))
+    if "customers" in tests and retail is not None:
+        customer_test(train, retail, arguments.cut)
+    if "updates" in tests and retail is not None:
+        with tempfile.TemporaryDirectory() as folder:
+            update_test(train, retail, arguments.nights, Path(folder, "model"))
 
 
 def main():
@@ -226,21 +268,16 @@ def main():
     parser.add_argument("--movielens", type=Path, help="the file of ratings")
     parser.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS)
     parser.add_argument("--cut", default="2011-11-01", help="the first day after training")
+    parser.add_argument("--nights", type=int, default=100)
+    parser.add_argument("--splits", type=int, choices=range(1, 6), default=5)
     parser.add_argument("--settings", type=json.loads, default={}, help='such as {"dim": 256}')
     parser.add_argument("--master")
     arguments = parser.parse_args()
     if not (arguments.retail or arguments.groceries or arguments.movielens):
         parser.error("give --retail, --groceries or --movielens")
-    show_logs()
     print("| test | queries | method | hit rate or precision at 10 | standard error |")
     print("| --- | --- | --- | --- | --- |")
-    with spark_session(arguments.master) as spark, tempfile.TemporaryDirectory() as folder:
-
-        def train(lines, **settings):
-            lines.to_parquet(file := tempfile.mkstemp(".parquet", dir=folder)[1], index=False)
-            settings |= {"basket_column": "basket", "item_column": "item"} | arguments.settings
-            return w2v_spark.train(spark.read.parquet(file), w2v_spark.Settings(**settings))
-
+    with trainer(arguments.master, arguments.settings) as train:
         run(train, arguments)
 
 

@@ -1,4 +1,4 @@
-"""The recipe of docs/serving.md beside `recommend`, on the retail test of baskets.py.
+"""The recipes of docs/serving.md beside `recommend`, on the retail test of baskets.py.
 
 python -m benchmarks.serving --retail FOLDER
 """
@@ -6,20 +6,34 @@ python -m benchmarks.serving --retail FOLDER
 import argparse
 import re
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 
 import w2v_spark
+from w2v_spark.model.formats.exporting import export
 from w2v_spark.model.formats.serving import export_serving
 from w2v_spark.model.search import unit_rows
 
 
+def recipes():
+    """What the page's code defines, so that what is measured is what a reader copies."""
+    page, names = Path(__file__).parents[1].joinpath("docs/serving.md"), {}
+    for code in re.findall(r"(?s)```python\n(.*?)```", page.read_text(encoding="utf-8")):
+        exec(code, names)
+    return names
+
+
 def documented_shop():
-    """The class as the page has it, so that what is measured is what a reader copies."""
-    page = Path(__file__).parents[1].joinpath("docs/serving.md").read_text(encoding="utf-8")
-    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], names := {})
-    return names["Shop"]
+    return recipes()["Shop"]
+
+
+def documented_lookup(model, folder):
+    """The model, exported and loaded into SQLite."""
+    export(model, "partners", f"{folder}/lookup")
+    recipes()["load"](f"{folder}/lookup", f"{folder}/shop.db")
+    return recipes()["Lookup"](f"{folder}/shop.db")
 
 
 def trained_and_asked(folder):
@@ -37,13 +51,11 @@ def trained_and_asked(folder):
     return model, [([model.words[row] for row in rows], model.words[last]) for rows, last in pairs]
 
 
-def report(model, asked):
+def report(model, asked, folder):
     unit = unit_rows(model.vectors)
-    with tempfile.TemporaryDirectory() as folder:
-        export_serving(model, path := f"{folder}/shop.parquet")
-        exact, approximate, thorough = (
-            documented_shop()(path, kind) for kind in ("Flat", "HNSW32", "HNSW32")
-        )
+    export_serving(model, path := f"{folder}/shop.parquet")
+    kinds = ("Flat", "HNSW32", "HNSW32")
+    exact, approximate, thorough = (documented_shop()(path, kind) for kind in kinds)
     thorough.index.hnsw.efSearch = 200
 
     def by_mean(basket):
@@ -54,23 +66,35 @@ def report(model, asked):
 
     methods = {
         "`recommend`": model.recommend,
-        "the recipe": exact.recommend,
-        'the recipe, `index_kind="HNSW32"`': approximate.recommend,
+        "by lookup": documented_lookup(model, folder).recommend,
+        "from a vector index": exact.recommend,
+        'the same, `index_kind="HNSW32"`': approximate.recommend,
         "the same, `index.hnsw.efSearch = 200`": thorough.recommend,
         "cosine to the mean vector": by_mean,
     }
     print(f"{len(asked):,} queries, {len(model):,} items\n")
-    print("| method | hit rate at 10 | share of `recommend`'s lists |\n| --- | --- | --- |")
+    print("| method | hit rate at 10 | share of `recommend`'s lists | ms a query |")
+    print("| --- | --- | --- | --- |")
     wanted = None
     for name, method in methods.items():
-        lists = [{item for item, _ in method(basket)} for basket, _ in asked]
-        wanted = wanted or lists
+        started = time.perf_counter()
+        lists = [{item for item, *_ in method(basket)} for basket, _ in asked]
+        ms, wanted = 1000 * (time.perf_counter() - started) / len(asked), wanted or lists
         hits = np.mean([hidden in found for found, (_, hidden) in zip(lists, asked, strict=True)])
         shared = np.mean([len(a & b) / len(b) for a, b in zip(lists, wanted, strict=True)])
-        print(f"| {name} | {hits:.3f} | {shared:.3f} |", flush=True)
+        print(f"| {name} | {hits:.3f} | {shared:.3f} | {ms:.1f} |", flush=True)
+
+    print("\n| variety | hit rate at 10 | mean cosine within a list |\n| --- | --- | --- |")
+    for variety in (0, 0.1, 0.3, 0.5, 1):
+        lists = [[m.word for m in model.recommend(own, variety=variety)] for own, _ in asked]
+        hits = np.mean([hidden in found for found, (_, hidden) in zip(lists, asked, strict=True)])
+        vectors = unit[[[exact.rows[word] for word in found] for found in lists]]
+        cosine = np.mean(((vectors.sum(axis=1) ** 2).sum(axis=1) - 10) / 90)
+        print(f"| {variety} | {hits:.3f} | {cosine:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--retail", type=Path, required=True, help="the folder of daily CSV files")
-    report(*trained_and_asked(parser.parse_args().retail))
+    with tempfile.TemporaryDirectory() as scratch:
+        report(*trained_and_asked(parser.parse_args().retail), scratch)

@@ -5,14 +5,14 @@ from typing import Any
 
 from pyspark.sql import DataFrame, Observation, SparkSession
 
-from w2v_spark.core.arrays import Bools
 from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 from w2v_spark.model.embedding import Pooling
 from w2v_spark.model.labels import labels_of
 from w2v_spark.model.model import Matrix
-from w2v_spark.model.recommend.votes import Recommender
+from w2v_spark.model.recommend import Recommender, partners
+from w2v_spark.model.recommend.rules import ListRules, Rules
 from w2v_spark.model.selection import allowed_rows, warn_if_all_unknown
 from w2v_spark.settings.baskets import BasketSourceSettings, GroupingSettings
 from w2v_spark.spark.session import session_of
@@ -76,33 +76,41 @@ def recommend(
     category: Categories = None,
     skip_unknown: bool = False,
     weight_column: str | None = None,
-    **grouping: Any,
+    **options: Any,
 ) -> DataFrame:
     """`k` rows for each basket or customer of the frame or, given a session, for each item.
 
     `column` holds arrays of ids, maps from id to weight, or histories: arrays of orders, the
     oldest first. For order lines, give `basket_column`, `item_column` and the like, as to `train`.
-    With `skip_unknown`, a basket with no known item gets the best sellers.
+    With `skip_unknown`, a basket with no known item gets the best sellers. `repeats`, `variety`
+    and the other rules are those of `Model.recommend`.
     """
+    listing = {name: options[name] for name in options if name in ListRules.__annotations__}
+    grouping = {name: options[name] for name in options if name not in listing}
     _check_model(model)
     _check_k(k)
     settings = _settings(column, grouping | {"baskets": True})
     for_each_item = _is_session(frame)
     if for_each_item and (column or weight_column or grouping):
         raise UserError("Columns need a table of baskets to be in. Give one as the input.")
+    if for_each_item and listing.get("repeats"):
+        raise UserError("--repeats lists a basket's own items. Give a table of baskets.")
     rows: Any = frame
     spark = rows if for_each_item else session_of(rows)
-    # Query and candidate vectors are each twice as wide as the model's.
-    check_room(spark, model, matrices=4)
+    if (table := model.tables.get(partners.TABLE)) is not None:
+        check_room(spark, model, more_bytes=table.nbytes)
+    else:
+        # The votes' query and candidate vectors are each twice as wide as the model's.
+        check_room(spark, model, matrices=4)
+    filters = _collected(model, only, "only"), _collected(model, exclude, "exclude")
+    rules = Rules.of(model, *filters, category, skip_unknown, **listing)
 
     def lists(history: bool) -> Lists:
-        recommender = Recommender.of(model, popularity, history)
-        allowed = _allowed(model, only, exclude, category)
-        return Lists(recommender, labels_of(model), k, allowed, skip_unknown)
+        return Lists(Recommender.of(model, popularity, history), labels_of(model), k, rules)
 
     if for_each_item:
         return bought_with(spark, lists(history=False))
-    queries = queries_of(filter_rows(rows, settings), settings, weight_column)
+    queries = queries_of(filter_rows(rows, settings), settings, weight_column, rules.repeats)
     return answer_queries(queries, lists(history=queries.ages is not None))
 
 
@@ -122,7 +130,8 @@ def neighbors(
     if not _is_session(spark):
         raise UserError(f"neighbors takes a SparkSession, not a {type(spark).__name__}.")
     check_room(spark, model)
-    allowed = _allowed(model, only, exclude, category)
+    filters = _collected(model, only, "only"), _collected(model, exclude, "exclude")
+    allowed = allowed_rows(model, *filters, category)
     return nearest_words(spark, model.with_matrix(matrix), k, allowed)
 
 
@@ -132,11 +141,6 @@ def _settings(column: str | None, grouping: dict[str, Any]) -> BasketSourceSetti
         raise UserError(f"There is no argument '{stray[0]}'. Those that read rows are {listed}.")
     values: dict[str, Any] = {"text_column": column, **grouping}
     return BasketSourceSettings(**values)
-
-
-def _allowed(model: Model, only: Ids, exclude: Ids, category: Categories) -> Bools | None:
-    rules = _collected(model, only, "only"), _collected(model, exclude, "exclude")
-    return allowed_rows(model, *rules, category)
 
 
 def _collected(model: Model, ids: Any, rule: str) -> Any:

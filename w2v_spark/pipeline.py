@@ -101,6 +101,7 @@ def _train(
     plan = attempt.recovery.stored_plan or planner.plan()
     site = choose_site(planner, plan, places)
     planner.announce(plan, site)
+    source.check_room(len(start.vocabulary), attempt.workers.memory)
     review.check_vocabulary(len(start.vocabulary))
     if dry_run:
         return Outcome("planned")

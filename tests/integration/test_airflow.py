@@ -50,7 +50,7 @@ retry_seconds = 0
 DRIVER = """#!/bin/sh
 if rm "{home}/crash" 2>/dev/null; then
     shift
-    exec "{python}" "{project}/tests/integration/faulty_driver.py" kill /manifest.json \\
+    exec "{python}" "{project}/tests/integration/faulty_driver.py" kill new/manifest.json \\
         train "$@" --checkpoint-seconds=0
 fi
 exec "{python}" "$@"

@@ -1,36 +1,65 @@
 import numpy as np
 
+from tests.model.recommend.shops import aisle_baskets
 from w2v_spark import Settings
 from w2v_spark.core.sgd.tables import Prediction
-from w2v_spark.run.trials import Sampled, Trial
+from w2v_spark.model.recommend.questions import Sampled
+from w2v_spark.model.recommend.score import REPEAT_WEIGHTS
+from w2v_spark.run import trials
+from w2v_spark.run.trials import Trial
 
-LINES = {"basket_column": "b", "item_column": "i", "dim": 16}
+LINES = {"basket_column": "b", "item_column": "i", "dim": 16, "epochs": 5}
 FORM = Prediction(window=3, fixed_window=True, noise_exponent=0.5)
 DAY = 86_400
 
 
-def trial(baskets, **settings):
+def trial(baskets, customers=None, **settings):
     sample = [
-        Sampled(str(number), list(map(str, items)), number * DAY / 10, str(number % 300))
-        for number, items in enumerate(baskets)
+        Sampled(str(n), list(map(str, items)), n * DAY / 10, customers and str(n % customers))
+        for n, items in enumerate(baskets)
     ]
-    return Trial.of(sample, Settings(**LINES, **settings))
+    return Trial.of(sample, Settings(**LINES | settings))
 
 
 def wandering():
-    """Each click is near the one before, on a ring of 300 pages."""
+    """Each click is a little beyond the one before, on a ring of 300 pages."""
     steps = np.random.default_rng(0).integers(1, 12, (800, 8))
     return (steps.cumsum(axis=1) + np.arange(800)[:, None]) % 300
 
 
-def test_sessions_that_wander_get_a_decay_and_sets_get_none():
-    assert trial(wandering(), order_column="t", epochs=5).run(FORM)[1].baskets.decay < 0.8
-    assert trial(wandering(), epochs=5).run(FORM)[1].baskets.decay == 1
+def test_sessions_that_wander_are_scored_by_what_follows_their_last_clicks():
+    fields = trial(wandering(), order_column="t").run(FORM)
+    weights = fields["weights"]
+    assert weights["follows_last"] > weights["follows_any"] and weights["precedes_last"] < 0
+    assert fields["scoring"]["decay"] < 0.8
+    fields = trial(wandering(), popularity=1.9).run(FORM)
+    assert "follows_any" not in fields["weights"]
+    assert (fields["scoring"]["decay"], fields["scoring"]["popularity"]) == (1, 1.9)
 
 
-def test_given_epochs_and_popularity_stay():
-    epochs, weights = trial(wandering(), epochs=3, popularity=1.9).run(FORM)
-    assert (epochs, weights.baskets.popularity) == (3, 1.9)
+def test_the_weight_of_repeats_is_fitted_only_where_they_can_be_seen():
+    def repeat(sessions, **settings):
+        return trial(sessions, **settings).run(FORM)["weights"]["repeat"]
+
+    often = [[*own[:3], own[0], own[1]] for own in wandering()]
+    seldom = [[*own, own[0]] if n % 40 == 0 else own for n, own in enumerate(wandering())]
+    assert repeat(often, order_column="t") > repeat(seldom, order_column="t")
+    assert repeat(often) == REPEAT_WEIGHTS["repeat"]
+
+
+def test_no_basket_that_judges_is_seen_by_the_vectors_or_the_counts(monkeypatch):
+    seen, build = [], trials.with_partners_of
+
+    def noting(model, baskets, *more):
+        seen.append((model.counts.sum(), len(baskets.ids)))
+        return build(model, baskets, *more)
+
+    monkeypatch.setattr(trials, "with_partners_of", noting)
+    own = trial(aisle_baskets(2000), 900, time_column="t", customer_column="c", min_count=1)
+    own.run(FORM)
+    keys = [basket.key for basket in own.training + own.validation + own.last_orders]
+    assert own.last_orders and sorted(map(int, keys)) == list(range(2000))
+    assert seen == [(sum(len(basket.items) for basket in own.training),) * 2]
 
 
 def test_the_latest_baskets_validate_and_show_a_trend():
@@ -38,12 +67,13 @@ def test_the_latest_baskets_validate_and_show_a_trend():
     random = np.random.default_rng(0)
     fashions = [np.arange(20) + (0 if number < 1400 else 20) for number in range(2000)]
     baskets = [{*random.choice(goods, 2), *random.integers(40, 200, 2)} for goods in fashions]
-    timed = trial(map(sorted, baskets), time_column="t", customer_column="c", epochs=2)
+    timed = trial(map(sorted, baskets), 300, time_column="t", customer_column="c", epochs=2)
     assert min(b.seconds for b in timed.validation) > max(b.seconds for b in timed.training)
-    weights = timed.run(FORM)[1]
-    assert min(weights.baskets.trend, weights.histories.trend) > 0
+    fields = timed.run(FORM)
+    assert min(own["trend"] for own in fields.values()) > 0.2
+    assert fields.keys() == {"weights", "history_weights", "scoring", "history_scoring"}
 
 
 def test_too_few_baskets_and_a_rate_that_diverges_choose_nothing():
-    assert trial(wandering()[:100]).run(FORM) is None
-    assert trial(wandering(), learning_rate=1e4).run(FORM) is None
+    assert trial(wandering()[:100]).run(FORM) == {}
+    assert trial(wandering(), learning_rate=1e4).run(FORM) == {}

@@ -202,13 +202,10 @@ def test_a_catalogue_too_big_to_score_is_refused_before_training(spark, monkeypa
 
 def test_a_sample_chooses_alike_in_any_row_order_and_all_baskets_train(spark, shop, monkeypatch):
     monkeypatch.setattr(prepare, "SAMPLE_LINES", 3000)
-    monkeypatch.setattr(prepare, "_TELLING_SHARE", 1)
     frame, settings = spark.read.csv(str(shop / "lines.csv"), header=True), Settings(**LINES, dim=8)
     one, other = (prepare_baskets(f, settings) for f in (frame, frame.orderBy("i").repartition(3)))
-    assert (one.settings, one._weights) == (other.settings, other._weights)
-    assert one._refitting.validation == other._refitting.validation
+    assert one._fitted() == other._fitted() != {}
     assert one.frame.count() == 1500
-    assert "scoring" in one.finish(w2v_spark.load(shop / "model"), None).manifest
     one.release()
     other.release()
 
@@ -226,7 +223,7 @@ def test_recent_sales_fade_and_follow_their_items_through_an_update(spark):
         0.75,
     ]
     # A backfilled day is as old as it is, and a mistyped year ages nothing.
-    sold = spark.sql("values (array('b'), 0d), (array('a'), 2e11d) as t(items, time)")
+    sold = spark.sql("values (array('b', 'z'), 0d), (array('a', 'z'), 2e11d) as t(items, time)")
     assert recent_sales(with_recent_sales(model("a", "b"), sold, True, first)).tolist() == [1.5, 1]
 
 
@@ -261,6 +258,10 @@ def test_sessions_and_histories_are_scored_over_connect(shop, connect):
     assert scores["baskets"][0]["queries"] == 30
     ours, popular, _ = scores["histories"]
     assert (ours["customers"], ours["precision"], popular["precision"]) == (30, 1, 0)
+    again = settings.model_copy(update={"repeats": True, "holdout_k": 3})
+    ours, *_, own = evaluate(shop / "model", frame, again)["histories"]
+    assert (own["method"], own["from_repeats"]) == ("own commonest items", pytest.approx(1 / 3))
+    assert (ours["from_repeats"], ours["from_new"]) == pytest.approx((1 / 3, 1 / 3))
 
 
 def test_an_update_keeps_the_weights_and_is_gated_by_its_base(spark, shop):
@@ -276,7 +277,8 @@ def test_an_update_keeps_the_weights_and_is_gated_by_its_base(spark, shop):
     base = w2v_spark.load(shop / "model")
     baskets = prepare_baskets(frame, settings, base)
     assert baskets.settings.epochs == base.manifest["settings"]["epochs"]
-    assert vars(baskets._weights.baskets) == base.manifest["scoring"]
+    for name in ("weights", "scoring"):
+        assert baskets._weights()[name] == base.manifest[name]
     baskets.release()
     with pytest.raises(w2v_spark.GateError, match="for the previous model"):
         w2v_spark.train(frame, settings)

@@ -263,10 +263,10 @@ def test_the_three_jobs_run_on_spark_connect(connect):
     vectors = {
         r.cart: r.vector for r in embed(model, lines, observation=counts, **columns).collect()
     }
-    assert vectors == {"1": pytest.approx(model.embed(["w1", "w2"])), "2": None}
+    assert vectors == {1: pytest.approx(model.embed(["w1", "w2"])), 2: None}
     assert (counts.get["rows"], counts.get["tokens"], counts.get["known_tokens"]) == (2, 3, 2)
     lists = lists_by("cart", recommend(model, lines, **columns).collect())
-    assert lists == {"1": close_to(model.recommend({"w1", "w2"})), "2": [(None, None)]}
+    assert lists == {1: close_to(model.recommend({"w1", "w2"})), 2: [(None, None)]}
     near = lists_by("word", neighbors(model, connect, k=2).collect(), "neighbor")
     assert near["w5"] == close_to(model.most_similar("w5", k=2))
 

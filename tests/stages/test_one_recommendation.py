@@ -1,49 +1,145 @@
-"""Every way to ask for a recommendation gives the same answer."""
+"""Every way to ask for a recommendation gives the same answer: one by one, in bulk, in a holdout,
+and from the exported table in SQLite."""
+
+from functools import cache
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 
-from tests.model.samples import inflected_model
-from w2v_spark import Settings, load, recommend
-from w2v_spark.model.formats.serving import export_serving
-from w2v_spark.stages.baskets.evaluate import evaluate
+from benchmarks.serving import documented_lookup
+from tests.model.recommend.shops import ITEMS, aisle_model
+from w2v_spark import Settings, evaluate, load, recommend
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.model.recommend import Recommender
+from w2v_spark.model.recommend.queries import Query
+from w2v_spark.model.recommend.rules import Rules
+from w2v_spark.stages.baskets.holdout import rank_on_spark
 
-K = 3
+K, IN_STOCK = 12, [f"i{n}" for n in range(0, ITEMS, 9)]
+RULES = [
+    {},
+    {"repeats": True, "variety": 0.4, "max_per_category": 4, "max_per_family": 2},
+    {"repeats": True, "only": IN_STOCK, "other": "category", "sold_within": 4},
+    {"same": "category", "other": "family", "exclude": ["i0"], "max_per_family": 1},
+]
 
 
-def served(path, basket):
-    """The recipe of docs/serving.md, with every item as a candidate."""
-    table = pq.read_table(path).to_pydict()
-    rows = [table["word"].index(item) for item in basket]
-    logits = np.array(table["query_vector"])[rows] @ np.array(table["candidate_vector"]).T
-    scores = np.exp(logits - np.array(table["log_total"])[rows, None]).mean(axis=0)
-    scores[rows] = -1
-    return [table["word"][row] for row in np.argsort(-scores)[:K]]
+@cache
+def shop(kind):
+    model = aisle_model(kind == "sessions")
+    if kind == "votes":
+        return model.with_changes(tables={"recent": model.tables["recent"]})
+    if kind == "sessions":
+        return model.with_record(popularity=0.7)
+    return model.with_new_items([{"word": "new", "name": "goods of aisle3"}])
 
 
-def test_subwords_change_no_single_bulk_held_out_or_exported_recommendation(spark, tmp_path):
-    plain = inflected_model()
-    plain = plain.with_changes(output_vectors=plain.output_vectors / 10)
-    plain.with_subwords().save(tmp_path / "model")
-    model = load(tmp_path / "model")
-    assert np.abs(model.vectors - plain.vectors).max() > 0.1
+def histories():
     random = np.random.default_rng(0)
-    baskets = [random.choice(plain.words, 2, replace=False).tolist() for _ in range(40)]
-    expected = [[match.word for match in plain.recommend(basket, K)] for basket in baskets]
+    made = [
+        [
+            [f"i{n}" for n in random.zipf(1.3, size) % ITEMS]
+            for size in random.integers(1, 5, orders)
+        ]
+        for orders in random.integers(1, 6, 25)
+    ]
+    return [*made, [["new", "i3"], ["unknown"]], [["unknown"]], [["i399"], [], ["i399", "i1"]]]
 
-    assert [[match.word for match in model.recommend(b, K)] for b in baskets] == expected
 
-    frame = spark.createDataFrame(list(enumerate(baskets)), "number int, items array<string>")
-    rows = recommend(model, frame, "items", k=K).orderBy("number", "rank").collect()
-    assert [row.recommended for row in rows] == [word for words in expected for word in words]
+def entries(listed):
+    return [(word, pytest.approx(score, rel=1e-3), reason) for word, score, reason in listed]
 
-    export_serving(model, str(tmp_path / "served"))
-    assert [served(tmp_path / "served", basket) for basket in baskets] == expected
 
-    # Each basket's second item is the first's best partner, so any other ranking scores lower.
-    pairs = [([word, plain.recommend(word, 1)[0].word],) for word in plain.words]
-    held = spark.createDataFrame(pairs, "items array<string>")
-    settings = Settings(baskets=True, text_column="items", holdout_k=1)
-    ours, plains = (evaluate(each, held, settings)["baskets"][0] for each in (model, plain))
-    assert ours == pytest.approx(plains)
+def by_lookup(lookup, model, query, is_history, rules):
+    """The rules as the recipe takes them."""
+    items = [item for order in query for item in order] if is_history else query
+    own = [model.describe(item) for item in items if item in model]
+
+    def shares(item, name):
+        return item[name] is not None and item[name] in {row[name] for row in own}
+
+    def allowed(item):
+        return (
+            item["word"] in rules.get("only", [item["word"]])
+            and item["word"] not in rules.get("exclude", [])
+            and item["days_since_sold"] <= rules.get("sold_within", np.inf)
+            and (not own or "same" not in rules or shares(item, rules["same"]))
+            and ("other" not in rules or not shares(item, rules["other"]))
+        )
+
+    caps = {name[8:]: most for name, most in rules.items() if name.startswith("max_per_")}
+    repeats, variety = rules.get("repeats", False), rules.get("variety", 0)
+    return lookup.recommend(query, K, is_history, repeats, allowed, caps, variety)
+
+
+def in_a_holdout(spark, model, queries, is_history, rules):
+    orders = [[dict.fromkeys(own) for own in query] if is_history else [query] for query in queries]
+    lines = [
+        [(model.words.index(i), -n) for n, order in enumerate(own) for i in order if i in model]
+        for own in orders
+    ]
+    items = Sentences.from_lists([[item for item, _ in own] for own in lines])
+    ages = np.array([age for own in lines for _, age in own]) if is_history else None
+    recommender = Recommender.of(model, history=is_history)
+    prepared = Rules.of(model, fallback=True, **rules)
+    lists = rank_on_spark(spark, recommender, Query(items, ages=ages), K, prepared)
+    return [[model.words[item] for item in own if item >= 0] for own in lists]
+
+
+@pytest.mark.parametrize("is_history", [False, True])
+@pytest.mark.parametrize("kind", ["sets", "sessions", "votes"])
+def test_single_bulk_held_out_and_exported_answers_agree(spark, tmp_path, kind, is_history):
+    shop(kind).save(tmp_path / "model")
+    model, queries = load(tmp_path / "model"), histories()
+    if not is_history:
+        queries = [[item for order in orders for item in order] for orders in queries]
+    schema = "n int, query " + ("array<array<string>>" if is_history else "array<string>")
+    frame = spark.createDataFrame(list(enumerate(queries)), schema)
+    lookup = None if kind == "votes" else documented_lookup(model, tmp_path)
+    ask = model.next_purchases if is_history else model.recommend
+    for rules in RULES:
+        single = [ask(query, K, skip_unknown=True, **rules) for query in queries]
+        expected = [entries((*match, match.reason) for match in own) for own in single]
+
+        bulk = [[] for _ in queries]
+        rows = recommend(model, frame, "query", k=K, skip_unknown=True, **rules).collect()
+        for row in sorted((row for row in rows if row["rank"]), key=lambda row: row["rank"]):
+            bulk[row.n].append((row.recommended, row.score, row.reason))
+        assert bulk == expected, rules
+
+        held = in_a_holdout(spark, model, queries, is_history, rules)
+        assert held == [[match.word for match in own] for own in single], rules
+
+        if lookup:
+            assert [by_lookup(lookup, model, q, is_history, rules) for q in queries] == expected
+
+
+@pytest.mark.parametrize("rules", RULES[:2])
+def test_evaluate_scores_the_lists_that_recommend_gives(spark, rules):
+    model, random = shop("sessions"), np.random.default_rng(0)
+    sessions = [[f"i{n}" for n in 20 * random.integers(0, 8, 4) + aisle] for aisle in range(20)] * 3
+    sessions = [own if rules else list(dict.fromkeys(own)) for own in sessions]
+    sessions = [own for own in sessions if len(own) > 1]
+    frame = spark.createDataFrame(list(zip(sessions)), "items array<string>")
+    settings = Settings(baskets=True, unordered=False, holdout_k=4)
+    ours, *others = evaluate(model, frame, settings, **rules)["baskets"]
+    hits = [own[-1] in dict(model.recommend(own[:-1], 4, **rules)) for own in sessions]
+    assert 0 < ours["hit_rate"] == np.mean(hits) < 1
+    if rules:
+        again = np.array([own[-1] in own[:-1] for own in sessions])
+        assert 0 < ours["from_repeats"] == np.mean(hits & again)
+        assert ours["from_new"] == np.mean(hits & ~again)
+        assert (others[-1]["method"], others[-1]["from_repeats"]) == (
+            "own commonest items",
+            again.mean(),
+        )
+
+
+@pytest.mark.parametrize("kind", ["sessions", "votes"])
+def test_subwords_change_no_recommendation(kind):
+    plain = shop(kind)
+    model = plain.with_subwords()
+    assert np.abs(model.vectors - plain.vectors).max() > 0.01
+    assert model.recommend(["i1", "i22"], variety=0.3) == plain.recommend(
+        ["i1", "i22"], variety=0.3
+    )

@@ -34,15 +34,15 @@ def export_command(
 
     Args:
         model: The model's folder.
-        format: numpy is an .npz of words, vectors and counts; projector is a folder; serving is a
-            Parquet file for a vector index that recommends, and serving-history the same for
-            customers' histories.
+        format: numpy is an .npz of words, vectors and counts. projector is a folder. partners is
+            a folder for a key-value store that recommends. serving is a Parquet file for a vector
+            index that recommends, and serving-history the same for customers' histories.
         output: Where to write. A word2vec file whose name ends in .gz, .bz2, .zst or .lz4 is
             compressed.
         matrix: The vectors to write.
         limit: Write only this many of the most frequent words.
     """
-    uses_both = format.startswith("serving")
+    uses_both = format.startswith(("serving", "partners"))
     if uses_both and matrix != "input":
         raise UserError(f"--format {format} uses both matrices. Leave --matrix out.")
     files = export_files(format, output)

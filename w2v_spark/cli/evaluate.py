@@ -32,6 +32,7 @@ def evaluate_command(
     item_column: Text = None,
     baskets: Annotated[bool | None, _BASKETS] = None,
     unordered: Annotated[bool | None, _BASKETS, Parameter(negative="--no-unordered")] = None,
+    repeats: Annotated[bool | None, _BASKETS] = None,
     config: Annotated[Path | None, _BASKETS] = None,
     **reading: Annotated[str, _BASKETS],
 ) -> None:
@@ -49,12 +50,14 @@ def evaluate_command(
         item_column: In order lines: the item's id.
         baskets: Each row is a basket: an array of ids, or a line of delimited ids.
         unordered: With --baskets: hide any item of a row, not its last.
+        repeats: Let a list hold the query's own items, and report those apart.
         config: A job file of `train`. A flag beats it.
         reading: --master, and the flags with which `train` reads, groups and holds out: --table,
             --where, --order-column, --customer-column, --holdout-after, --holdout-k and so on.
+            Also --variety and the other rules of `recommend`, to see what they cost.
     """
     named = {"input": input, "basket_column": basket_column, "item_column": item_column}
-    named_too = {"baskets": baskets, "unordered": unordered}
+    named_too = {"baskets": baskets, "unordered": unordered, "repeats": repeats}
     flags: dict[str, Any] = {name.replace("-", "_"): value for name, value in reading.items()}
     flags |= {name: value for name, value in (named | named_too).items() if value is not None}
     if flags or config or training:

@@ -4,6 +4,7 @@ import difflib
 from pathlib import Path
 from typing import Any
 
+from w2v_spark.cli.list_rules import ListSettings
 from w2v_spark.errors import UserError
 from w2v_spark.model import load
 from w2v_spark.model.folder.finding import read_record
@@ -16,6 +17,7 @@ from w2v_spark.stages.read.source import check_source, read_source
 
 _FLAGS = {
     *BasketSourceSettings.model_fields,
+    *ListSettings.model_fields,
     *("master", "unordered", "holdout", "holdout_after", "holdout_k"),
 }
 # Not --where or a holdout, which may name the days of training.
@@ -35,6 +37,9 @@ def check_flags(flags: dict[str, Any]) -> None:
 def evaluate_on_baskets(
     model: str, config: Path | None, flags: dict[str, Any], training: list[str] | None
 ) -> dict[str, Any]:
+    listing = flags.keys() & ListSettings.model_fields.keys()
+    rules = ListSettings(**{name: flags[name] for name in listing}).given_rules()
+    flags = {name: flags[name] for name in flags.keys() - listing}
     if not (config or flags.keys() & {"basket_column", "item_column", "baskets"}):
         trained = record.settings if (record := read_record(model)) else {}
         if not (trained.get("item_column") or trained.get("baskets")):
@@ -51,4 +56,4 @@ def evaluate_on_baskets(
         check_request(loaded, settings, earlier is not None)
     with spark_session(settings.master, catalog=bool(settings.table)) as spark:
         past = read_source(spark, earlier) if earlier else None
-        return evaluate(loaded or model, read_source(spark, settings), settings, past)
+        return evaluate(loaded or model, read_source(spark, settings), settings, past, **rules)

@@ -8,7 +8,10 @@ from cyclopts import Group, Parameter
 
 from w2v_spark.cli.results import AsJson, Repeated, described, print_json, print_matches
 from w2v_spark.errors import UserError
-from w2v_spark.model import Match, Model, load
+from w2v_spark.model import Model, load
+from w2v_spark.model.model import Recommendation
+from w2v_spark.model.recommend.rules import Grouping
+from w2v_spark.model.recommend.scored import BEST_SELLER
 from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 
 log = logging.getLogger(__name__)
@@ -28,6 +31,13 @@ def recommend_command(
     exclude: str | None = None,
     category: Repeated = (),
     skip_unknown: Annotated[bool | None, Parameter(negative=(), show_default=False)] = None,
+    repeats: Annotated[bool | None, Parameter(negative=(), show_default=False)] = None,
+    variety: float | None = None,
+    max_per_category: int | None = None,
+    max_per_family: int | None = None,
+    same: Grouping | None = None,
+    other: Grouping | None = None,
+    sold_within: float | None = None,
     weights: str | None = None,
     history: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
     json: AsJson = False,
@@ -53,6 +63,13 @@ def recommend_command(
         exclude: A file of ids that are never listed.
         category: List only this category. Repeatable.
         skip_unknown: Pass over unknown items, and list best sellers if none is known.
+        repeats: List the query's own items too, by how often and how lately they were bought.
+        variety: From 0 to 1; higher avoids items that are like those already listed.
+        max_per_category: List at most so many items of one category.
+        max_per_family: List at most so many items of one product family.
+        same: List only items of a category, or a family, that the query has.
+        other: List only items of a category, or a family, that the query does not have.
+        sold_within: List only items that sold in the model's last so many days.
         weights: A weight for each named item, such as 3,1,1.
         history: The items are a customer's orders, the oldest first. Commas join those of one.
         output: The folder for a Parquet table. With no input: what each item is bought with.
@@ -69,6 +86,10 @@ def recommend_command(
             and the flags with which `train` reads and groups: --table, --format, --where,
             --text-column, --session-gap and so on.
     """
+    listing: dict[str, Any] = {"repeats": repeats, "variety": variety, "sold_within": sold_within}
+    listing |= {"max_per_category": max_per_category, "max_per_family": max_per_family}
+    listing |= {"same": same, "other": other}
+    listing = {name: value for name, value in listing.items() if value is not None}
     named = {"output": output, "overwrite": overwrite, "input": input, "baskets": baskets}
     named |= {"basket_column": basket_column, "item_column": item_column}
     named |= {"weight_column": weight_column, "customer_column": customer_column}
@@ -89,7 +110,7 @@ def recommend_command(
                 "For a table, give --weight-column or --customer-column."
             )
         given: dict[str, Any] = {"k": k, "popularity": popularity, "only": only, "exclude": exclude}
-        given |= {"category": list(category) or None, "skip_unknown": skip_unknown}
+        given |= {"category": list(category) or None, "skip_unknown": skip_unknown} | listing
         recommend_in_bulk(model, config, bulk | {n: v for n, v in given.items() if v is not None})
         return
     if not items:
@@ -100,6 +121,7 @@ def recommend_command(
         raise UserError("--history weighs items by recency. Leave it or --weights out.")
     loaded, k = load(model), 10 if k is None else k
     rules: dict[str, Any] = {"category": category or None, "skip_unknown": bool(skip_unknown)}
+    rules |= listing
     for name, file in (("only", only), ("exclude", exclude)):
         if file is not None:
             rules[name] = read_ids(file)
@@ -128,14 +150,24 @@ def _weighted(items: tuple[str, ...], weights: str) -> dict[str, float]:
     return totals
 
 
-def _show(model: Model, items: tuple[str, ...], matches: list[Match], json: bool) -> None:
+def _show(model: Model, items: tuple[str, ...], matches: list[Recommendation], json: bool) -> None:
     typed = [item if item in model else item.strip() for item in items]
     known = [model.describe(item)["word"] for item in typed if item in model]
     if unknown := [item for item in typed if item not in model]:
         outcome = "" if known else ", so these are the best sellers"
         log.warning("The model lacks %s%s.", ", ".join(map(repr, unknown)), outcome)
+    rows = described(model, matches)
     if json:
+        rows = [row | {"reason": match.reason} for row, match in zip(rows, matches, strict=True)]
         skipped = {"unknown_items": unknown} if unknown else {}
-        print_json({"query": known, **skipped, "matches": described(model, matches)})
+        print_json({"query": known, **skipped, "matches": rows})
     else:
-        print_matches(described(model, matches))
+        print_matches(
+            [row | {"reason": _why(match)} for row, match in zip(rows, matches, strict=True)]
+        )
+
+
+def _why(match: Recommendation) -> str:
+    if match.reason == match.word:
+        return "(bought before)"
+    return f"({BEST_SELLER})" if match.reason == BEST_SELLER else f"(with {match.reason})"

@@ -10,12 +10,13 @@ from pydantic import Field
 from w2v_spark.bulk import MOST_RESULTS, recommend
 from w2v_spark.cli.bulk import RuleSettings, grouping_of
 from w2v_spark.cli.job import JobSettings, bulk_job
+from w2v_spark.cli.list_rules import ListSettings
 from w2v_spark.errors import UserError
 from w2v_spark.settings.baskets import BasketSourceSettings
 from w2v_spark.stages.read.source import check_source
 
 
-class RecommendSettings(RuleSettings, JobSettings, BasketSourceSettings):
+class RecommendSettings(RuleSettings, ListSettings, JobSettings, BasketSourceSettings):
     k: int = Field(default=10, ge=1, le=MOST_RESULTS)
     popularity: float | None = Field(default=None, ge=0, le=2)
     skip_unknown: bool = False
@@ -49,6 +50,7 @@ def recommend_in_bulk(model: str, config: Path | None, flags: dict[str, Any]) ->
             skip_unknown=settings.skip_unknown,
             weight_column=settings.weight_column,
             **settings.rules(job),
+            **settings.given_rules(),
             **grouping_of(settings),
         )
         job.write(table)

@@ -33,7 +33,7 @@ def print_columns(rows: Sequence[Sequence[object]], indent: str = "") -> None:
         print(indent + "  ".join(padded).rstrip())
 
 
-def described(model: Model, matches: list[Match]) -> list[dict[str, Any]]:
+def described(model: Model, matches: Sequence[Match]) -> list[dict[str, Any]]:
     return [model.describe(word) | {"score": round(score, 6)} for word, score in matches]
 
 

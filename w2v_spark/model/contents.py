@@ -22,6 +22,8 @@ from w2v_spark.model.subwords import Subwords
 
 # The column of `items` that marks those whose vectors come from their descriptions.
 INFERRED = "inferred"
+# The table that has their partners.
+INFERRED_TABLE = "inferred_partners"
 _MATRICES = ("vectors", "output_vectors", "plain_vectors")
 
 
@@ -161,6 +163,9 @@ class Contents:
                 "counts": self.counts[:size],
                 "output_vectors": None if outputs is None else between(outputs, 0, size),
                 "items": self.items.drop_columns(INFERRED),
+                "tables": {
+                    name: self.tables[name] for name in self.tables.keys() - {INFERRED_TABLE}
+                },
             }
         return self.with_changes(vectors=vectors, **changes)
 

@@ -41,6 +41,7 @@ class Lookup:
     items: pa.Table | None
     phrases: Phrases | None = None
     _searches: Iterator[int] = field(default_factory=count)
+    _groups: dict[str, Ints] = field(default_factory=dict)
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -86,6 +87,16 @@ class Lookup:
         for category, word in self._described("category"):
             members.setdefault(category, []).append(self.ids[word])
         return {category: np.array(rows) for category, rows in members.items()}
+
+    def groups(self, column: str) -> Ints:
+        """For each row, a number that stands for its value in this column of `items`, or -1."""
+        if column not in self._groups:
+            numbers: dict[str, int] = {}
+            groups = np.full(len(self.words), -1, np.int32)
+            for value, word in self._described(column):
+                groups[self.ids[word]] = numbers.setdefault(value, len(numbers))
+            self._groups[column] = groups
+        return self._groups[column]
 
     def describe(self, word: str) -> dict[str, Any]:
         if self.items is None:

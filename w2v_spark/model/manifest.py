@@ -90,9 +90,15 @@ class Manifest:
     run: dict[str, str | None] = field(default_factory=dict)
     updates: Updates = Updates()
 
-    # What a basket model needs in order to recommend.
+    # What a basket model needs in order to recommend: the fitted score's weights, and the votes'.
+    weights: dict[str, float] = field(default_factory=dict)
+    history_weights: dict[str, float] = field(default_factory=dict)
     scoring: dict[str, float] = field(default_factory=dict)
     history_scoring: dict[str, float] = field(default_factory=dict)
+    # The `--popularity` of the fitted score, if one was given in training.
+    popularity: float | None = None
+    # The value of `--weight-column` that counts as one line.
+    weight_unit: float | None = None
     # The time up to which recent sales are counted, in seconds since 1970.
     recent_until: float | None = None
     # How many items have vectors from their descriptions. None if that was never asked for.

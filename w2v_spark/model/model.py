@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
@@ -20,8 +20,11 @@ from w2v_spark.model.fits.words import subword_fields
 from w2v_spark.model.folder.publishing import publish
 from w2v_spark.model.keyed_vectors import from_keyed_vectors, to_keyed_vectors
 from w2v_spark.model.matrices import read_rows
+from w2v_spark.model.recommend import Recommender
+from w2v_spark.model.recommend.inferred import inferred_partners
 from w2v_spark.model.recommend.queries import Basket, Query, basket_query, history_query
-from w2v_spark.model.recommend.votes import Recommender
+from w2v_spark.model.recommend.rules import ListRules, Rules
+from w2v_spark.model.recommend.scored import BEST_SELLER, NO_VOTER
 from w2v_spark.model.scores.evaluate import evaluate_file
 from w2v_spark.model.search import top_k, unit_rows
 from w2v_spark.model.selection import Choice, allowed_rows
@@ -33,6 +36,15 @@ AnalogyMethod = Literal["3cosadd", "3cosmul"]
 class Match(NamedTuple):
     word: str
     score: float
+
+
+class Recommendation(Match):
+    """It unpacks as `(word, score)`. `reason` is an item of the query, or "best seller"."""
+
+    reason: str
+
+    def __repr__(self) -> str:
+        return f"Recommendation(word={self.word!r}, score={self.score!r}, reason={self.reason!r})"
 
 
 class _Direction(NamedTuple):
@@ -152,15 +164,23 @@ class Model(Contents):
         exclude: Choice = None,
         category: Choice = None,
         skip_unknown: bool = False,
-    ) -> list[Match]:
+        **rules: Unpack[ListRules],
+    ) -> list[Recommendation]:
         """What is bought with these items, given oldest first or as a mapping to weights.
 
         A higher `popularity`, 0 to 2, favours best sellers. `skip_unknown` ignores unknown items,
-        and lists best sellers if none is known.
+        and lists best sellers if none is known. The other keywords are:
+
+            repeats=True          the query's own items may be listed too
+            variety=0.3           from 0 to 1: how far to avoid items that are like listed ones
+            max_per_category=2    at most so many of one category; `max_per_family` likewise
+            same="category"       only items of a category, or "family", that the query has
+            other="category"      only items of one that it does not have
+            sold_within=30        only items that sold in the model's last so many days
         """
         query = basket_query(self._lookup, basket, skip_unknown)
-        allowed = allowed_rows(self, only, exclude, category)
-        return self._recommended(query, k, popularity, allowed, history=False)
+        prepared = Rules.of(self, only, exclude, category, fallback=True, **rules)
+        return self._recommended(query, k, popularity, prepared, history=False)
 
     def next_purchases(
         self,
@@ -172,11 +192,15 @@ class Model(Contents):
         exclude: Choice = None,
         category: Choice = None,
         skip_unknown: bool = False,
-    ) -> list[Match]:
-        """What a customer with these orders, the oldest first, may buy that they have not yet."""
+        **rules: Unpack[ListRules],
+    ) -> list[Recommendation]:
+        """What a customer with these orders, the oldest first, may buy next.
+
+        What they have bought is left out, unless `repeats=True`. See `recommend` for the keywords.
+        """
         query = history_query(self._lookup, orders, skip_unknown)
-        allowed = allowed_rows(self, only, exclude, category)
-        return self._recommended(query, k, popularity, allowed, history=True)
+        prepared = Rules.of(self, only, exclude, category, fallback=True, **rules)
+        return self._recommended(query, k, popularity, prepared, history=True)
 
     def embed(self, text: str | Sequence[Word], pooling: Pooling = "mean") -> Floats:
         """The mean vector of the words in a text or list of tokens; zeros if none has a vector."""
@@ -220,7 +244,8 @@ class Model(Contents):
         if self.subwords is not None:
             raise UserError("A model has either subwords or new items. Call as_trained() first.")
         trained = self.as_trained()
-        return trained.with_changes(**new_item_fields(trained, items))
+        model = trained.with_changes(**new_item_fields(trained, items))
+        return model.with_changes(tables=model.tables | inferred_partners(model))
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Publish the model in a folder, given as a path or a URI."""
@@ -280,16 +305,17 @@ class Model(Contents):
         return list(map(self._matches, ids, np.clip(scores, -1, 1)))
 
     def _recommended(
-        self, query: Query, k: int, popularity: float | None, allowed: Bools | None, history: bool
-    ) -> list[Match]:
+        self, query: Query, k: int, popularity: float | None, rules: Rules, history: bool
+    ) -> list[Recommendation]:
         latest = self._latest_recommender
         if (recommender := latest.get((popularity, history))) is None:
             latest.clear()
             recommender = latest[popularity, history] = Recommender.of(self, popularity, history)
-        ids, scores = recommender.rank(
-            query.items, checked_k(k), query.weights, query.ages, allowed=allowed, fallback=True
-        )
-        return self._matches(ids[0], scores[0])
+        ids, scores, reasons = (row[0] for row in recommender.rank(query, checked_k(k), rules))
+        listed = [Recommendation(*match) for match in self._matches(ids, scores)]
+        for match, reason in zip(listed, reasons.tolist(), strict=False):
+            match.reason = BEST_SELLER if reason == NO_VOTER else self.word_array[reason].as_py()
+        return listed
 
     def _matches(self, ids: Ints, scores: Floats) -> list[Match]:
         words = self.word_array.take(to_arrow(ids[ids >= 0])).to_pylist()

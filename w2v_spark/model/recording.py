@@ -23,6 +23,7 @@ AS_GIVEN = frozenset(
         *("baskets", "basket_column", "item_column", "customer_column", "order_column"),
         *("time_column", "time_format", "session_gap", "keep_repeats", "name_column"),
         *("category_column", "popularity", "holdout", "holdout_after", "holdout_k"),
+        *("family_column", "weight_column", "repeats"),
         *("architecture", "objective", "dim", "window", "fixed_window", "unordered"),
         *("pair_discount", "negative", "noise_exponent", "min_count", "max_vocab"),
         *("sample", "sample_formula", "max_sentence_length", "epochs", "learning_rate", "seed"),

@@ -37,6 +37,7 @@ _NEEDS = {
     "holdout_after": ("time_column", "order_column"),
     "name_column": ("item_column", "item_table"),
     "category_column": ("item_column", "item_table"),
+    "family_column": ("item_column", "item_table"),
 }
 
 
@@ -145,6 +146,14 @@ class BasketSettings(GroupingSettings):
         default=None, description="The item's name, in --item-table or else in the order lines."
     )
     category_column: str | None = Field(default=None, description="The item's category, likewise.")
+    family_column: str | None = Field(
+        default=None, description="The product of which the item is a colour or a size, likewise."
+    )
+    weight_column: str | None = Field(
+        default=None,
+        description="In order lines: how much the line counts, such as 1 for a view and 5 for a "
+        "purchase.",
+    )
     popularity: float = Field(
         default=POPULARITY,
         ge=0,
@@ -165,6 +174,15 @@ class BasketSettings(GroupingSettings):
     holdout_k: int = Field(
         default=10, ge=1, le=1000, description="The length of the lists that are scored."
     )
+
+    repeats: bool = Field(
+        default=False, description="In scoring, let a list hold the query's own items."
+    )
+
+    @property
+    def described_columns(self) -> dict[str, str | None]:
+        """The column that is given for each kind of description."""
+        return {role: getattr(self, f"{role}_column") for role in ("name", "category", "family")}
 
     @property
     def holds_out(self) -> bool:
@@ -192,6 +210,8 @@ class BasketSettings(GroupingSettings):
     def _check_holdout(self) -> Self:
         if self.holdout and self.holdout_after:
             raise ValueError("Give --holdout or --holdout-after, not both.")
+        if self.weight_column and not self.item_column:
+            raise ValueError("--weight-column needs --basket-column and --item-column.")
         if self.holds_out and getattr(self, "objective", None) == "hierarchical":
             raise ValueError(
                 "Hierarchical softmax has no output vectors to complete a basket with. "

@@ -33,7 +33,7 @@ _PROPERTIES = {
 # The releases that tests/integration/test_tables.py runs with.
 _TESTED = {
     ("delta", "3.5"): "3.3.2",
-    ("delta", "4.1"): "4.1.0",
+    ("delta", "4.1"): "4.3.0",
     ("iceberg", "3.5"): "1.10.1",
     ("iceberg", "4.1"): "1.12.0",
     ("hudi", "3.5"): "1.0.2",

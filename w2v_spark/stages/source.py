@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from w2v_spark.core.digests import Digests
 from w2v_spark.model import Model
 from w2v_spark.run.learned import Learned
+from w2v_spark.spark.memory import Memory
 from w2v_spark.stages.baskets.prepare import prepare_baskets
 from w2v_spark.stages.read.columns import text_column
 
@@ -27,6 +28,9 @@ class Source(Protocol):
     def new_digests(self, sentences: Digests) -> Digests:
         """The digests of what this run adds to its model. Raises if it would learn data twice."""
 
+    def check_room(self, words: int, memory: Memory) -> None:
+        """Refuse a vocabulary for which `finish` would run out of memory."""
+
     def finish(self, model: Model, previous: Model | None) -> Model:
         """The model with what only this source knows of it."""
 
@@ -45,6 +49,9 @@ class Text:
     def new_digests(self, sentences: Digests) -> Digests:
         self._learned.check_counted(sentences, "sentences")
         return sentences
+
+    def check_room(self, words: int, memory: Memory) -> None:
+        """Text has nothing to do after its rounds."""
 
     def finish(self, model: Model, previous: Model | None) -> Model:
         return model

@@ -13,6 +13,8 @@ CORE = {
     # These keys are nowhere else, so only Hadoop's connector can open the bucket.
     "fs.s3a.endpoint": f"http://store:{S3_PORT}",
     "fs.s3a.endpoint.region": "us-east-1",
+    # SeaweedFS refuses to copy "if unchanged" a file that was uploaded in several parts.
+    "fs.s3a.change.detection.mode": "client",
     "fs.s3a.path.style.access": "true",
     "fs.s3a.aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
     "fs.s3a.access.key": S3_KEY,

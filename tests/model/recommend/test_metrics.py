@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from w2v_spark.core.sentences import Sentences
+from w2v_spark.model.recommend.baselines import rank_by_own
 from w2v_spark.model.recommend.metrics import Held, Hidden, basket_scores, history_scores
 
 WORDS = ["a", "b", "c"]
@@ -33,3 +34,13 @@ def test_only_a_clear_loss_to_a_baseline_is_reported(caplog, missed, warns):
     lists = {"model": (np.arange(50)[:, None] >= missed) * 1, "popularity": np.ones((50, 1), int)}
     basket_scores(lists, hidden, 50, 3, 1)
     assert ("loses to the baseline 'popularity'" in caplog.text) == warns
+
+
+def test_repeats_and_new_items_are_reported_apart():
+    lists, bought = {"model": np.array([[0, 1], [2, 3]])}, Sentences.from_lists([[0, 1, 4], [2]])
+    (row,) = history_scores(lists, bought, 2, Sentences.from_lists([[0, 0], [3]]))
+    assert (row["precision"], row["from_repeats"], row["from_new"]) == (0.75, 0.25, 0.5)
+    assert row["recall"] == pytest.approx(5 / 6)
+    assert rank_by_own(
+        np.array([9, 1, 5, 7]), Sentences.from_lists([[1, 2, 1, 3]]), 4
+    ).tolist() == [[1, 3, 2, 0]]

@@ -2,11 +2,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks.serving import documented_shop
+from benchmarks.serving import documented_shop, recipes
+from tests.model.recommend.shops import aisle_model
 from tests.model.samples import random_model, shop_model
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.model.formats import serving
-from w2v_spark.model.recommend.votes import Recommender
+from w2v_spark.model.recommend import Recommender
+from w2v_spark.model.recommend.queries import Query
 
 WEIGHTS = {
     "scoring": {"sharpness": 0.7, "popularity": 1.2, "likeness": 1, "decay": 0.8},
@@ -21,7 +23,9 @@ def test_the_documented_recipe_on_faiss_gives_the_models_lists(tmp_path, monkeyp
     serving.export_serving(model, path := str(tmp_path / "shop.parquet"), history=history)
     shop, random = documented_shop()(path), np.random.default_rng(0)
     baskets = [random.integers(0, 500, size).tolist() for size in random.integers(1, 12, 100)]
-    ranked = Recommender.of(model, history=history).rank(Sentences.from_lists(baskets), 10)
+    ranked = Recommender.of(model, history=history).rank(Query(Sentences.from_lists(baskets)), 10)[
+        :2
+    ]
     for basket, ids, scores in zip(baskets, *ranked, strict=True):
         expected = {model.words[row]: score for row, score in zip(ids, scores, strict=True)}
         found = shop.recommend(["unknown", *(model.words[row] for row in basket)])
@@ -34,3 +38,23 @@ def test_the_table_has_ids_and_names_and_stops_at_the_limit(tmp_path):
         {"word": "A1", "name": "Mug", "count": 40},
         {"word": "B2", "name": "Tea Pot", "count": 30},
     ]
+
+
+def test_a_model_with_partners_still_exports_its_votes(tmp_path):
+    serving.export_serving(model := aisle_model(), path := str(tmp_path / "shop.parquet"))
+    by_votes = model.with_changes(tables={}).recommend(["i1", "i2"])
+    assert dict(documented_shop()(path).recommend(["i1", "i2"])) == pytest.approx(
+        dict(by_votes), 1e-3
+    )
+
+
+def test_the_command_exports_partners_up_to_a_limit_and_only_if_there_are_any(tmp_path, run_cli):
+    aisle_model().save(tmp_path / "shop")
+    shop_model().save(tmp_path / "votes")
+    flags = "--format=partners", "--limit=30", "--output", tmp_path / "lookup"
+    status, _, error = run_cli("export", tmp_path / "votes", *flags)
+    assert (status, "no table of partners" in error) == (2, True)
+    assert run_cli("export", tmp_path / "shop", *flags)[0] == 0
+    recipes()["load"](tmp_path / "lookup", tmp_path / "shop.db")
+    listed = recipes()["Lookup"](tmp_path / "shop.db").recommend(["i1"], k=100)
+    assert listed[0][::2] == ("i21", "i1") and len(listed) == 29

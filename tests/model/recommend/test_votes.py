@@ -12,8 +12,10 @@ from tests.model.samples import random_model
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
-from w2v_spark.model.recommend import queries
+from w2v_spark.model.recommend import Recommender, queries
 from w2v_spark.model.recommend import votes as voting
+from w2v_spark.model.recommend.queries import Query
+from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.trends import as_tables
 
 INPUTS, OUTPUTS = np.random.default_rng(0).normal(0, 0.5, (2, 12, 4)).astype(np.float32)
@@ -34,8 +36,8 @@ def test_scores_are_the_mean_of_each_items_softmax(baskets, voters):
     votes /= votes.sum(axis=1, keepdims=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(voting, "_BLOCK_VOTERS", voters)
-        ranked = voting.Recommender.of(MODEL).rank(Sentences.from_lists(baskets), 20)
-    for basket, ids, scores in zip(baskets, *ranked, strict=True):
+        ranked = Recommender.of(MODEL).rank(Query(Sentences.from_lists(baskets)), 20)
+    for basket, ids, scores in zip(baskets, *ranked[:2], strict=True):
         found = ids[ids >= 0]
         assert set(found) == (set(range(12)) - set(basket) if basket else set())
         if basket:
@@ -85,8 +87,8 @@ def test_one_basket_needs_no_heavy_library(tmp_path):
     assert [match["word"] for match in answer["matches"]] == expected
 
 
-def scores_of(recommender, query, **options):
-    ids, scores = recommender.rank(query.items, 12, query.weights, query.ages, **options)
+def scores_of(model, query):
+    ids, scores, _ = Recommender.of(model).rank(query, 12)
     return dict(zip(ids[ids >= 0].tolist(), scores[ids >= 0].tolist(), strict=True))
 
 
@@ -109,9 +111,9 @@ def votes_of(recommender):
     ],
 )
 def test_votes_are_weighted_by_recency_or_as_given(ask, asked, weights):
-    recommender = voting.Recommender.of(scored_as(decay=0.5))
-    expected = np.average(votes_of(recommender)[1:4], axis=0, weights=weights)
-    found = scores_of(recommender, ask(MODEL._lookup, asked, skip_unknown=True))
+    model = scored_as(decay=0.5)
+    expected = np.average(votes_of(voting.Votes.of(model))[1:4], axis=0, weights=weights)
+    found = scores_of(model, ask(MODEL._lookup, asked, skip_unknown=True))
     assert found == pytest.approx({row: expected[row] for row in [0, *range(4, 12)]}, rel=1e-4)
 
 
@@ -123,7 +125,7 @@ def test_a_weight_that_cannot_be_used_is_refused(weight):
 
 def test_filters_come_before_the_top_k_and_hold_for_the_fallback():
     baskets, allowed = Sentences.from_lists([[], [9], []]), np.arange(12) >= 9
-    ids, _ = voting.Recommender.of(MODEL).rank(baskets, 2, allowed=allowed, fallback=True)
+    ids = Recommender.of(MODEL).rank(Query(baskets), 2, Rules(allowed, fallback=True)).ids
     assert [sorted(row) for row in ids.tolist()] == [[9, 10], [10, 11], [9, 10]]
 
 
@@ -131,7 +133,7 @@ def test_a_history_favours_what_has_sold_well_of_late():
     sales = MODEL.counts * np.where(np.arange(12) == 4, 0.1, 0.01)
     timed = dataclasses.replace(MODEL, tables=as_tables(sales))
     plain_basket, plain, basket, history = (
-        votes_of(voting.Recommender.of(model, history=is_history))
+        votes_of(voting.Votes.of(model, history=is_history))
         for model, is_history in [(MODEL, False), (MODEL, True), (timed, False), (timed, True)]
     )
     np.testing.assert_array_equal(basket, plain_basket)

@@ -125,7 +125,7 @@ def _as_table(items: Any) -> pa.Table:
     describing = [name for name in _DESCRIBING if name in table.column_names]
     if "word" not in table.column_names or not describing:
         raise wrong
-    return table.select(["word", *describing])
+    return table.select(["word", *describing, *{"family"}.intersection(table.column_names)])
 
 
 def _merged(model: Contents, more: pa.Table) -> pa.Table:

@@ -12,13 +12,20 @@ from w2v_spark import storage
 from w2v_spark.core.arrays import Floats
 from w2v_spark.errors import UserError
 from w2v_spark.model.columns import vector_column
+from w2v_spark.model.formats import partners
 from w2v_spark.model.formats.compression import packed
 from w2v_spark.model.formats.serving import export_serving
 from w2v_spark.model.model import Model
 from w2v_spark.storage.outputs import whole_file, whole_files
 
 ExportFormat = Literal[
-    "word2vec-text", "word2vec-binary", "projector", "numpy", "serving", "serving-history"
+    "word2vec-text",
+    "word2vec-binary",
+    "projector",
+    "numpy",
+    "partners",
+    "serving",
+    "serving-history",
 ]
 
 _BLOCK_NUMBERS = 1 << 20
@@ -40,9 +47,8 @@ _PROJECTOR_CONFIG = """embeddings {
 
 def export_files(format: ExportFormat, output: str) -> list[str]:
     """The files that `export` writes."""
-    if format == "projector":
-        return [storage.join(output, name) for name in _PROJECTOR_FILES]
-    return [output]
+    names = {"projector": _PROJECTOR_FILES, "partners": partners.FILES}.get(format)
+    return [storage.join(output, name) for name in names] if names else [output]
 
 
 def export(
@@ -55,6 +61,9 @@ def export(
     """Write the first `limit` words. Returns the new spelling of each that the format forbids."""
     if limit is not None and limit < 1:
         raise UserError(f"--limit cannot be {limit}. Export 1 word or more.")
+    if format == "partners":
+        partners.export_partners(model, output, limit, overwrite)
+        return {}
     if format.startswith("serving"):
         export_serving(model, output, limit, format == "serving-history", overwrite)
         return {}

@@ -1,4 +1,4 @@
-"""The table that a vector index needs to recommend as the model does. See docs/serving.md."""
+"""What a vector index needs to recommend by the votes of the vectors. See docs/serving.md."""
 
 import logging
 
@@ -11,7 +11,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.model.columns import vector_column
 from w2v_spark.model.labels import labels_of
 from w2v_spark.model.model import Model
-from w2v_spark.model.recommend.votes import Recommender
+from w2v_spark.model.recommend.votes import Votes
 from w2v_spark.storage.outputs import whole_file
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def export_serving(
     """Write one Parquet file of the first `limit` items, scored for baskets or for histories."""
     if limit is not None and limit < 1:
         raise UserError(f"--limit cannot be {limit}. Export 1 item or more.")
-    recommender, labels = Recommender.of(model, history=history), labels_of(model)
+    votes, labels = Votes.of(model, history=history), labels_of(model)
     size = min(len(model), limit or len(model))
 
     def block(start: int, stop: int) -> pa.RecordBatch:
@@ -37,10 +37,10 @@ def export_serving(
         columns = {
             **{name: labels[name].take(to_arrow(rows)) for name in labels.schema.names},
             "count": to_arrow(model.counts[rows].astype(np.int64)),
-            "query_vector": vector_column(recommender.query_vectors[rows]),
-            "candidate_vector": vector_column(recommender.candidate_vectors[rows]),
-            "log_total": to_arrow(recommender.log_totals(rows)),
-            "decay": to_arrow(np.full(len(rows), recommender.decay, np.float64)),
+            "query_vector": vector_column(votes.query_vectors[rows]),
+            "candidate_vector": vector_column(votes.candidate_vectors[rows]),
+            "log_total": to_arrow(votes.log_totals(rows)),
+            "decay": to_arrow(np.full(len(rows), votes.decay, np.float64)),
         }
         return pa.RecordBatch.from_pydict(columns)
 

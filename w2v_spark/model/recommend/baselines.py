@@ -24,6 +24,15 @@ def rank_by_popularity(counts: Ints | Floats, queries: Sentences, k: int) -> Int
     return ranked
 
 
+def rank_by_own(counts: Ints | Floats, queries: Sentences, k: int) -> Ints:
+    """Each query's own commonest items. Best sellers break the ties, and fill the list."""
+    ranked = rank_by_popularity(counts, queries, k)
+    for row, query in zip(ranked, queries.to_lists(), strict=True):
+        items, times = np.unique(np.array(query, np.int64), return_counts=True)
+        row[:] = np.append(items[np.lexsort((-counts[items], -times))], row)[: len(row)]
+    return ranked
+
+
 def basket_weights(baskets: Sentences) -> Floats:
     """1 / (size - 1), so that an item's pairs in a basket weigh 1 together."""
     lengths = baskets.lengths

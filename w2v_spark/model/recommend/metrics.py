@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Bools, Floats, Ints
 from w2v_spark.core.ranking import hits, quality, standard_error
 from w2v_spark.core.sentences import Sentences
 
 log = logging.getLogger(__name__)
 
 Rows = list[dict[str, Any]]
+# With repeats, the two parts of a hit rate or a precision.
+_APART = {"from_repeats": "from repeats", "from_new": "from new items"}
 
 
 class Held(NamedTuple):
@@ -24,17 +26,26 @@ class Held(NamedTuple):
     items: list[str]
     earlier: list[str]
 
-    def hiding_order(self, is_ordered: bool) -> list[str]:
-        """The items that may be hidden: from the last back or, in a set, by a hash."""
-        earlier = set(self.earlier)
-        later = [item for item in dict.fromkeys(self.items) if item not in earlier]
-        return later[::-1] if is_ordered else sorted(later, key=self._digest)
+    def hiding_order(self, is_ordered: bool, repeats: bool = False) -> list[int]:
+        """The places whose item may be hidden: from the last back or, in a set, by a hash."""
+        if is_ordered and repeats:
+            return list(range(len(self.earlier), len(self.items)))[::-1]
+        firsts = {item: place for place, item in reversed(list(enumerate(self.items)))}
+        later = sorted(firsts[item] for item in firsts.keys() - set(self.earlier))
+        return (
+            later[::-1]
+            if is_ordered
+            else sorted(later, key=lambda at: self._digest(self.items[at]))
+        )
 
-    def query(self, hidden: str, ids: Mapping[str, int], is_ordered: bool) -> list[int]:
-        items = list(dict.fromkeys(self.items))
-        place = items.index(hidden)
-        rest = items[:place] + ([] if is_ordered else items[place + 1 :])
-        return [ids[item] for item in rest if item in ids]
+    def query(
+        self, place: int, ids: Mapping[str, int], is_ordered: bool, repeats: bool
+    ) -> list[int]:
+        rest = (
+            self.items[:place] if is_ordered else [i for i in self.items if i != self.items[place]]
+        )
+        known = [ids[item] for item in rest if item in ids]
+        return known if is_ordered and repeats else list(dict.fromkeys(known))
 
     def _digest(self, item: str) -> bytes:
         return hashlib.md5(f"{self.key}|{item}".encode(), usedforsecurity=False).digest()
@@ -51,18 +62,23 @@ class Hidden:
 
     @classmethod
     def of(
-        cls, held: Sequence[Held], words: list[str], is_ordered: bool, turns: int | None = None
+        cls,
+        held: Sequence[Held],
+        words: list[str],
+        is_ordered: bool,
+        turns: int | None = None,
+        repeats: bool = False,
     ) -> "Hidden":
         """Hide each basket's first known item or, with `turns`, the known among its first ones."""
         ids = {word: row for row, word in enumerate(words)}
         queries, asked = [], []
         for number, basket in enumerate(held):
-            order = basket.hiding_order(is_ordered)[:turns]
-            known = [(turn, item) for turn, item in enumerate(order) if item in ids]
-            for turn, item in known[: turns or 1]:
-                if query := basket.query(item, ids, is_ordered):
+            order = basket.hiding_order(is_ordered, repeats)[:turns]
+            known = [(turn, at) for turn, at in enumerate(order) if basket.items[at] in ids]
+            for turn, place in known[: turns or 1]:
+                if query := basket.query(place, ids, is_ordered, repeats):
                     queries.append(query)
-                    asked.append((ids[item], number, turn))
+                    asked.append((ids[basket.items[place]], number, turn))
         return cls(Sentences.from_lists(queries), *np.array(asked, np.int64).reshape(-1, 3).T)
 
 
@@ -78,24 +94,42 @@ def basket_scores(
         | {"baskets": baskets}
         for method, ranked in lists.items()
     ]
+    if (is_repeat := _among(hidden.wanted[:, None], hidden.queries)[:, 0]).any():
+        for row, own in zip(rows, found.values(), strict=True):
+            row["from_repeats"], row["from_new"] = (
+                float(np.mean(own * kind)) for kind in (is_repeat, ~is_repeat)
+            )
     warn_of_losses(found, "hit rate")
     return rows
 
 
-def history_scores(lists: Mapping[str, Ints], wanted: Sentences, k: int) -> Rows:
-    """A row for each method: the share of its `k` items that the customer went on to buy."""
-    bought = wanted.sentence_of_token << 32 | wanted.ids
-    customers = np.arange(len(wanted))[:, None] << 32
-    found = {
-        method: (np.isin(customers | ranked, bought) & (ranked >= 0)).sum(axis=1) / k
-        for method, ranked in lists.items()
-    }
+def history_scores(
+    lists: Mapping[str, Ints], wanted: Sentences, k: int, histories: Sentences | None = None
+) -> Rows:
+    """A row for each method: the share of its `k` items that the customer went on to buy.
+
+    Given the `histories`, that share is also split into repeats and new items.
+    """
+    bought = {method: _among(ranked, wanted) for method, ranked in lists.items()}
+    found = {method: marks.sum(axis=1) / k for method, marks in bought.items()}
     warn_of_losses(found, "precision")
-    return [
+    rows: Rows = [
         {"method": method, "k": k, "precision": float(shares.mean())}
         | {"standard_error": standard_error(shares), "customers": len(wanted)}
+        | {"recall": float(np.mean(k * shares / wanted.lengths))}
         for method, shares in found.items()
     ]
+    if histories is not None:
+        for row, (method, ranked) in zip(rows, lists.items(), strict=True):
+            again = float((bought[method] & _among(ranked, histories)).sum() / k / len(wanted))
+            row |= {"from_repeats": again, "from_new": row["precision"] - again}
+    return rows
+
+
+def _among(ranked: Ints, sets: Sentences) -> Bools:
+    """Whether each listed item is in the set of its row."""
+    rows = np.arange(len(sets))[:, None] << 32
+    return np.isin(rows | ranked, sets.sentence_of_token << 32 | sets.ids) & (ranked >= 0)
 
 
 def warn_of_losses(found: Mapping[str, Floats], measure: str) -> None:
@@ -118,10 +152,11 @@ def score_lines(scores: Mapping[str, Any]) -> list[str]:
         title = "Finding the hidden item of {queries:,} held-out baskets, at {k}:"
         headings = {"hit_rate": "hit rate", "standard_error": "error", "ndcg": "NDCG"}
         headings |= {"coverage": "coverage", "overall_hit_rate": "with unknown items"}
-        lines += _table(title, rows, headings)
+        lines += _table(title, rows, headings | _APART)
     if rows := scores.get("histories"):
         title = "Finding the next purchases of {customers:,} customers, at {k}:"
-        lines += _table(title, rows, {"precision": "precision", "standard_error": "error"})
+        headings = {"precision": "precision", "standard_error": "error", "recall": "recall"}
+        lines += _table(title, rows, headings | _APART)
     return lines
 
 

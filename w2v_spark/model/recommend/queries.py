@@ -1,14 +1,14 @@
 """A basket or a customer's history, from the way a caller writes it to rows of the model."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Floats, Ints, ranges
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import Word, as_word
@@ -18,12 +18,65 @@ from w2v_spark.model.lookup import Lookup
 Basket = Word | Iterable[Word] | Mapping[Any, float]
 
 
+# Three ways to weigh an ordered query's items: all alike, by recency, and only the latest.
+VIEWS = ("any", "recent", "last")
+
+
+class Asked(NamedTuple):
+    """One query's distinct items, with a row of `views` and an entry of the other arrays each.
+
+    A step is an item of a basket, or an order of a history. An item's age is the number of steps
+    since it last came, and its recency the sum of what decay has left of its purchases.
+    """
+
+    items: Ints
+    views: Floats
+    times: Floats
+    recency: Floats
+    ages: Floats
+    steps: int
+
+
 class Query(NamedTuple):
-    """The arguments of `Recommender.rank` for one basket or history."""
+    """Any number of baskets, or of histories. `weights` or `ages` has an entry for each item.
+
+    Given weights take the place of an order. `ages` count the orders since each purchase of a
+    history. With neither, a basket's oldest item comes first.
+    """
 
     items: Sentences
     weights: Floats | None = None
     ages: Ints | None = None
+
+    def take(self, chosen: Ints) -> "Query":
+        rows = ranges(self.items.offsets[chosen], self.items.lengths[chosen])
+        weights, ages = (None if own is None else own[rows] for own in (self.weights, self.ages))
+        return Query(self.items.take(chosen), weights, ages)  # type: ignore[arg-type]
+
+    def each(self, decay: float | None) -> Iterator[Asked]:
+        """No query may be empty. Without a decay, there is only the first of `VIEWS`."""
+        for rows in map(slice, self.items.offsets[:-1], self.items.offsets[1:]):
+            # Backwards, so that the first of an item's places is its latest.
+            backwards = self.items.ids[rows][::-1]
+            items, latest, owners = np.unique(backwards, return_index=True, return_inverse=True)
+            times, shares = np.bincount(owners).astype(float), np.ones(len(items))
+            if self.weights is not None:
+                times = np.bincount(owners, self.weights[rows][::-1])
+                times = shares = times / times[times > 0].mean()
+                ages, steps = np.zeros(len(items)), len(items)
+                # Each item gets its share of what the items of an ordered basket have together.
+                last = shares / len(items)
+                recency = last * ((decay or 1.0) ** np.arange(len(items))).sum()
+            elif self.ages is not None:
+                all_ages = self.ages[rows][::-1] - self.ages[rows].min()
+                ages, steps = np.full(len(items), np.inf), int(all_ages.max()) + 1
+                np.minimum.at(ages, owners, all_ages)
+                recency, last = np.bincount(owners, (decay or 1.0) ** all_ages), 1.0 * (ages == 0)
+            else:
+                ages, steps = latest.argsort().argsort().astype(float), len(backwards)
+                recency, last = (decay or 1.0) ** ages, 1.0 * (ages == 0)
+            views = np.column_stack([shares, recency, last] if decay else [shares])
+            yield Asked(items, views, times, recency, ages, steps)
 
 
 def basket_query(lookup: Lookup, basket: Basket, skip_unknown: bool) -> Query:

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from w2v_spark.core.arrays import Floats
 from w2v_spark.core.text.buffers import to_arrow, to_numpy
+from w2v_spark.errors import UserError
 from w2v_spark.model.contents import Contents
 
 DAY_SECONDS = 86_400
@@ -20,8 +21,29 @@ def recent_sales(model: Contents) -> Floats | None:
     return np.pad(sales, (0, len(model) - len(sales)))
 
 
-def as_tables(sales: Floats) -> dict[str, pa.Table]:
-    return {"recent": pa.table({"sales": to_arrow(sales.astype(np.float32))})}
+def days_since_sold(model: Contents) -> Floats:
+    """From each item's last sale to the latest that the model knows. Infinite if it knows none."""
+    times, until = last_sold(model), model.record.recent_until
+    if times is None or until is None:
+        raise UserError(
+            "This model does not know when its items last sold. Train it with --time-column, "
+            "or name the items with --only."
+        )
+    days: Floats = (until - times) / DAY_SECONDS
+    return days
+
+
+def last_sold(model: Contents) -> Floats | None:
+    """The time of each item's last sale, in seconds since 1970, or minus infinity."""
+    if (table := model.tables.get("recent")) is None or "last_sold" not in table.column_names:
+        return None
+    times = to_numpy(table["last_sold"])[: len(model)]
+    return np.pad(times, (0, len(model) - len(times)), constant_values=-np.inf)
+
+
+def as_tables(sales: Floats, times: Floats | None = None) -> dict[str, pa.Table]:
+    columns = {"sales": to_arrow(sales.astype(np.float32))}
+    return {"recent": pa.table(columns | ({} if times is None else {"last_sold": to_arrow(times)}))}
 
 
 def log_trends(model: Contents) -> Floats:

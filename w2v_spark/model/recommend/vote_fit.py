@@ -1,8 +1,7 @@
-"""Fitting the score's weights to baskets that the model has not seen."""
+"""Fitting the votes' own weights, with which a vector index recommends. See docs/serving.md."""
 
 import dataclasses
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
@@ -11,12 +10,14 @@ import numpy as np
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.model.contents import Contents
+from w2v_spark.model.recommend.queries import Query
+from w2v_spark.model.recommend.questions import Questions
 from w2v_spark.model.recommend.votes import Scoring, vote_weights
 from w2v_spark.model.search import unit_rows
 
 # Only the commonest items take part, which bounds the memory and the time.
-FIT_ITEMS = 5000
-FIT_PLACES = 10
+_ITEMS = 5000
+_PLACES = 10
 # The values that each weight may take. They include those of `Scoring`.
 _LADDERS = {
     "decay": (0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 1.0),
@@ -27,31 +28,46 @@ _LADDERS = {
 }
 # A smaller gain than this share is taken for noise.
 _LEAST_GAIN = 0.001
+_LEAST_QUESTIONS = 200
+# A question costs one for each of its last items, up to so many, and more for each that it wants.
+_LONGEST, _SCAN_COST, _MOST_COST = 50, 10, 100_000
 
 
-@dataclass(frozen=True, eq=False)
-class Questions:
-    """For each query, the items that it should find. Histories have `ages`, as in `rank`."""
+def fit_votes(
+    model: Contents, questions: Questions, start: Scoring, fixed: Collection[str]
+) -> Scoring:
+    """By the questions' new items among the commonest, for as many questions as are quick."""
+    items, ages = questions.query.items, questions.query.ages
+    is_kept = items.ids < _ITEMS
+    is_kept &= items.offsets[1:].repeat(items.lengths) - np.arange(len(items.ids)) <= _LONGEST
+    query = Query(items.keep_tokens(is_kept), ages=None if ages is None else ages[is_kept])
+    wanted = questions.wanted
+    is_repeat = np.isin(
+        wanted.sentence_of_token << 32 | wanted.ids, items.sentence_of_token << 32 | items.ids
+    )
+    wanted = wanted.keep_tokens((wanted.ids < _ITEMS) & ~is_repeat)
+    usable = np.flatnonzero(query.items.lengths * wanted.lengths)
+    cost = (query.items.lengths + _SCAN_COST * wanted.lengths)[usable]
+    usable = usable[: np.searchsorted(cost.cumsum(), _MOST_COST)]
+    if len(usable) < _LEAST_QUESTIONS:
+        return start
+    return _Fit(model, query.take(usable), wanted.take(usable)).best(start, fixed)
 
-    queries: Sentences
-    wanted: Sentences
-    ages: Ints | None = None
 
+class _Fit:
+    """A model and questions on its first `_ITEMS` rows, ready to try many weights."""
 
-class Fit:
-    """A model and questions on its first `FIT_ITEMS` rows, ready to try many weights."""
-
-    def __init__(self, model: Contents, questions: Questions) -> None:
+    def __init__(self, model: Contents, query: Query, wanted: Sentences) -> None:
         assert model.output_vectors is not None
-        self._model, self._questions = model, questions
-        self._voters, self._columns = np.unique(questions.queries.ids, return_inverse=True)
-        inputs = model.vectors[:FIT_ITEMS]
+        self._model, self._query, self._wanted = model, query, wanted
+        self._voters, self._columns = np.unique(query.items.ids, return_inverse=True)
+        inputs = model.vectors[:_ITEMS]
         unit = unit_rows(inputs)
-        self._products = inputs[self._voters] @ model.output_vectors[:FIT_ITEMS].T
+        self._products = inputs[self._voters] @ model.output_vectors[:_ITEMS].T
         self._cosines = unit[self._voters] @ unit.T
 
-    def best(self, start: Scoring, fixed: Collection[str]) -> tuple[Scoring, Ints]:
-        """Climb one weight at a time. Returns the weights, and each wanted item's place from 0."""
+    def best(self, start: Scoring, fixed: Collection[str]) -> Scoring:
+        """Climb one weight at a time."""
         shares, votes = cache(self._shares), lru_cache(1)(self._votes)
 
         @cache
@@ -70,25 +86,25 @@ class Fit:
                 for values in (above, below):
                     for value in values:
                         tried = dataclasses.replace(best, **{name: value})
-                        if gain(places(tried)) <= (1 + _LEAST_GAIN) * gain(places(best)):
+                        if _gain(places(tried)) <= (1 + _LEAST_GAIN) * _gain(places(best)):
                             break
                         best = tried
                     if getattr(best, name) != here:
                         break
-        return best, places(best)
+        return best
 
     def _shares(self, decay: float) -> Any:
         from scipy.sparse import csr_array
 
-        queries = self._questions.queries
-        weights = vote_weights(queries, decay, ages=self._questions.ages)
+        queries = self._query.items
+        weights = vote_weights(queries, decay, ages=self._query.ages)
         shape = len(queries), len(self._voters)
         return csr_array((weights, self._columns, queries.offsets), shape)
 
     def _votes(self, scoring: Scoring) -> Floats:
         votes: Floats = np.float32(scoring.sharpness) * self._products
         votes += np.float32(scoring.likeness) * self._cosines
-        votes += scoring.bias(self._model)[:FIT_ITEMS].astype(np.float32)
+        votes += scoring.bias(self._model)[:_ITEMS].astype(np.float32)
         votes[np.arange(len(votes)), self._voters] = -np.inf
         votes -= votes.max(axis=1, keepdims=True)
         np.exp(votes, out=votes)
@@ -96,12 +112,12 @@ class Fit:
         return votes
 
     def _places(self, scores: Floats) -> Ints:
-        queries, wanted = self._questions.queries, self._questions.wanted
+        queries, wanted = self._query.items, self._wanted
         scores[queries.sentence_of_token, queries.ids] = -1
         pairs = zip(wanted.sentence_of_token.tolist(), wanted.ids.tolist(), strict=True)
         return np.array([np.count_nonzero(scores[q] >= scores[q, item]) - 1 for q, item in pairs])
 
 
-def gain(places: Ints) -> float:
+def _gain(places: Ints) -> float:
     """The hit rate with a soft edge, which takes fewer questions to tell two scores apart."""
-    return float(np.mean(1 / (1 + (places / FIT_PLACES) ** 2)))
+    return float(np.mean(1 / (1 + (places / _PLACES) ** 2)))

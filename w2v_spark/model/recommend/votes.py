@@ -1,18 +1,24 @@
-"""Completing a basket. Each item predicts what is bought with it, and the votes are averaged."""
+"""Votes: each item's vectors spread one vote over the items that are bought with it.
+
+They are one signal of the table of partners. A model without that table recommends by their mean.
+"""
 
 import dataclasses
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from w2v_spark.core.arrays import Bools, Floats, Ints
-from w2v_spark.core.ranking import POPULARITY, best_keys, pack, unpack
+from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.ranking import POPULARITY
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.tables import keep_probabilities
 from w2v_spark.errors import UserError
 from w2v_spark.model.contents import Contents
 from w2v_spark.model.manifest import Manifest
+from w2v_spark.model.recommend.queries import Query
+from w2v_spark.model.recommend.scored import Scored
 from w2v_spark.model.recommend.trends import log_trends
 from w2v_spark.model.search import unit_rows
 
@@ -23,7 +29,7 @@ _BLOCK_VOTERS = 256
 
 @dataclass(frozen=True)
 class Scoring:
-    """The weights of the formula in docs/product2vec.md. The defaults serve where none were fit."""
+    """The weights of the formula in docs/recommender.md. The defaults serve where none were fit."""
 
     sharpness: float = 1.5
     popularity: float = POPULARITY
@@ -55,28 +61,23 @@ class Scoring:
 
 
 @dataclass(frozen=True, eq=False)
-class Recommender:
+class Votes:
     """Item `j` has the logit `query_vectors[i] @ candidate_vectors[j]` in the vote of item `i`."""
 
     query_vectors: Floats
     candidate_vectors: Floats
-    counts: Ints
     decay: float
 
     @classmethod
-    def of(
-        cls, model: Contents, popularity: float | None = None, history: bool = False
-    ) -> "Recommender":
+    def of(cls, model: Contents, popularity: float | None = None, history: bool = False) -> "Votes":
         """With the model's own weights for baskets, or for customers' histories."""
         scoring = Scoring.recorded(model.record, history)
         if popularity is not None:
-            if not (math.isfinite(popularity) and 0 <= popularity <= 2):
-                raise UserError(f"--popularity cannot be {popularity}. Give a number from 0 to 2.")
             scoring = dataclasses.replace(scoring, popularity=popularity)
         return cls.weighted(model, scoring)
 
     @classmethod
-    def weighted(cls, model: Contents, scoring: Scoring) -> "Recommender":
+    def weighted(cls, model: Contents, scoring: Scoring) -> "Votes":
         outputs = check_outputs(model)
         # The output vectors were trained against the plain ones, before subwords changed them.
         inputs = model.vectors if model.plain_vectors is None else model.plain_vectors
@@ -86,67 +87,81 @@ class Recommender:
         return cls(
             np.hstack(queries, dtype=np.float32),
             np.hstack(candidates, dtype=np.float32),
-            model.counts,
             scoring.decay,
         )
 
-    def rank(
-        self,
-        baskets: Sentences,
-        k: int,
-        weights: Floats | None = None,
-        ages: Ints | None = None,
-        *,
-        allowed: Bools | None = None,
-        fallback: bool = False,
-    ) -> tuple[Ints, Floats]:
-        """The ids and scores of the `k` best allowed items that each basket lacks, then -1.
+    @property
+    def unit(self) -> Floats:
+        """The input vectors at length 1."""
+        return self.candidate_vectors[:, self.candidate_vectors.shape[1] // 2 : -1]
 
-        `weights` and `ages` have an entry for each of `baskets.ids`: see `vote_weights`. With
-        `fallback`, an empty basket gets the best sellers, scored by their share of all sales.
-        """
-        size = len(self.counts)
-        keys = np.full((len(baskets), min(k, size)), -1, np.int64)
-        weights = vote_weights(baskets, self.decay, weights, ages)
-        step = max(1, min(_BLOCK_VOTERS, _BLOCK_SCORES // size))
-        is_empty = baskets.lengths == 0
-        filled = np.flatnonzero(~is_empty)
-        for block in baskets.take(filled).batches(step):
-            rows, filled = filled[: len(block)], filled[len(block) :]
-            own, weights = weights[: len(block.ids)], weights[len(block.ids) :]
-            keys[rows] = _best(self._mean_votes(block, own, step), allowed, k)
-        if fallback and is_empty.any():
-            keys[is_empty] = _best(self.counts[None] / max(1, self.counts.sum()), allowed, k)
-        return unpack(keys)
+    def each(self, query: Query, repeats: bool) -> Iterator[Scored]:
+        """Every item's mean vote. A repeat also gets its own share of the query's weight."""
+        weights = vote_weights(query.items, self.decay, query.weights, query.ages)
+        everything = np.arange(len(self.candidate_vectors))
+        for block in query.items.batches(self._step):
+            shares, weights = weights[: len(block.ids)], weights[len(block.ids) :]
+            scores, totals = self._mean_votes(block, shares)
+            for row, own in enumerate(map(slice, block.offsets[:-1], block.offsets[1:])):
+                voters, owners = np.unique(block.ids[own], return_inverse=True)
+                share, total = np.bincount(owners, shares[own]).astype(float), np.empty(len(voters))
+                total[owners] = totals[own]
+                scores[row, voters] += share
+                ids = everything if repeats else np.delete(everything, voters)
+                reasons = partial(self._reasons, voters, share, total)
+                yield Scored(ids, scores[row, ids], 0.0, reasons)
+
+    def best_among(self, first: int, voting: Ints, k: int) -> tuple[Ints, Floats]:
+        """For each voter, the `k` best of the `first` items, and their votes if no other ran."""
+        votes, _ = self._votes(voting, first)
+        k = min(k, votes.shape[1] - 1)
+        votes /= votes.sum(axis=1, keepdims=True)
+        inside = np.flatnonzero(voting < votes.shape[1])
+        votes[inside, voting[inside]] = -1
+        ids = np.argpartition(votes, -k, axis=1)[:, votes.shape[1] - k :]
+        return ids, np.take_along_axis(votes, ids, axis=1)
 
     def log_totals(self, items: Ints) -> Floats:
         """For each item, the number `t` for which its vote for another is `exp(logit - t)`."""
         totals = np.empty(len(items), np.float32)
-        step = max(1, min(_BLOCK_VOTERS, _BLOCK_SCORES // len(self.counts)))
-        for first in range(0, len(items), step):
-            votes, peaks = self._votes(items[first : first + step])
-            totals[first : first + step] = peaks + np.log(votes.sum(axis=1))
+        for first in range(0, len(items), self._step):
+            votes, peaks = self._votes(items[first : first + self._step])
+            totals[first : first + self._step] = peaks + np.log(votes.sum(axis=1))
         return totals
 
-    def _votes(self, voting: Ints) -> tuple[Floats, Floats]:
+    @property
+    def _step(self) -> int:
+        return max(1, min(_BLOCK_VOTERS, _BLOCK_SCORES // len(self.candidate_vectors)))
+
+    def _votes(self, voting: Ints, first: int | None = None) -> tuple[Floats, Floats]:
         """`exp(logit - peak)` for each voter and every other item, and the voters' peaks."""
-        votes = self.query_vectors[voting] @ self.candidate_vectors.T
-        votes[np.arange(len(voting)), voting] = np.finfo(np.float32).min
+        votes = self.query_vectors[voting] @ self.candidate_vectors[:first].T
+        inside = np.flatnonzero(voting < votes.shape[1])
+        votes[inside, voting[inside]] = np.finfo(np.float32).min
         peaks = votes.max(axis=1)
         votes -= peaks[:, None]
         return np.exp(votes, out=votes), peaks
 
-    def _mean_votes(self, baskets: Sentences, weights: Floats, step: int) -> Floats:
+    def _mean_votes(self, baskets: Sentences, weights: Floats) -> tuple[Floats, Floats]:
+        """Each basket's score for every item, and the `log_totals` of `baskets.ids`."""
         items, columns = np.unique(baskets.ids, return_inverse=True)
-        owners = baskets.sentence_of_token
         shares = np.zeros((len(baskets), len(items)), np.float32)
-        np.add.at(shares, (owners, columns), weights)
-        scores = np.zeros((len(baskets), len(self.counts)), np.float32)
-        for first in range(0, len(items), step):
-            votes, _ = self._votes(items[first : first + step])
-            scores += (shares[:, first : first + step] / votes.sum(axis=1)) @ votes
-        scores[owners, baskets.ids] = -1
-        return scores
+        np.add.at(shares, (baskets.sentence_of_token, columns), weights)
+        scores = np.zeros((len(baskets), len(self.candidate_vectors)), np.float32)
+        totals = np.empty(len(items))
+        for first in range(0, len(items), self._step):
+            voting = slice(first, first + self._step)
+            votes, peaks = self._votes(items[voting])
+            sums = votes.sum(axis=1)
+            scores += (shares[:, voting] / sums) @ votes
+            totals[voting] = peaks + np.log(sums)
+        return scores, totals[columns]
+
+    def _reasons(self, voters: Ints, shares: Floats, totals: Floats, ids: Ints) -> Ints:
+        logits = self.query_vectors[voters] @ self.candidate_vectors[ids].T
+        with np.errstate(divide="ignore"):
+            logits = logits + (np.log(shares) - totals)[:, None]
+        return np.where(np.isin(ids, voters), ids, voters[logits.argmax(axis=0)])
 
 
 def check_outputs(model: Contents) -> Floats:
@@ -191,9 +206,3 @@ def vote_weights(
     totals = np.bincount(owners, weights, len(baskets))
     shares: Floats = (weights / np.where(totals > 0, totals, 1)[owners]).astype(np.float32)
     return shares
-
-
-def _best(scores: Floats, allowed: Bools | None, k: int) -> Ints:
-    if allowed is not None:
-        scores[:, ~allowed] = -1
-    return best_keys(pack(scores, np.arange(scores.shape[1])), k)

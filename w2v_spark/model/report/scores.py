@@ -88,10 +88,22 @@ def _basket_row(result: _Result) -> Row:
     ]
     if "overall_hit_rate" in result:
         details.append(f"{result['overall_hit_rate']:.3f} with unknown items")
-    return Row(result["method"], rate, f"{rate:.3f}", f"± {error:.3f}", " · ".join(details))
+    return Row(
+        result["method"],
+        rate,
+        f"{rate:.3f}",
+        f"± {error:.3f}",
+        " · ".join(details) + _apart(result),
+    )
 
 
 def _history_row(result: _Result) -> Row:
     precision, error = result["precision"], f"± {result['standard_error']:.3f}"
     details = f"at {result['k']} · {result['customers']:,} customers"
-    return Row(result["method"], precision, f"{precision:.3f}", error, details)
+    return Row(result["method"], precision, f"{precision:.3f}", error, details + _apart(result))
+
+
+def _apart(result: _Result) -> str:
+    if "from_repeats" not in result:
+        return ""
+    return " · {from_repeats:.3f} from repeats and {from_new:.3f} from new items".format_map(result)

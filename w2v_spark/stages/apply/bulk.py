@@ -26,8 +26,8 @@ COMPUTED = "_w2v_computed"
 
 def share_model(spark: SparkSession, model: Model) -> Shared[Model]:
     """Send the model with any function that splits its text, which its own pickle leaves out."""
-    # The other tables serve only updates.
-    model = model.with_changes(tables={n: t for n, t in model.tables.items() if n == "recent"})
+    # The tables serve only updates and recommending.
+    model = model.with_changes(tables={})
     travelling: Any = _WithFunction(model) if model.tokenizer_function else model
     return share(spark, travelling)
 

@@ -8,8 +8,8 @@ from pyspark.sql.types import ArrayType, MapType, NumericType
 
 from w2v_spark.errors import UserError
 from w2v_spark.stages.baskets.grouping import group, with_baskets
-from w2v_spark.stages.baskets.ids import id_column
-from w2v_spark.stages.read.columns import find_column
+from w2v_spark.stages.baskets.ids import as_in, id_column
+from w2v_spark.stages.read.columns import find_column, find_name
 
 if TYPE_CHECKING:
     from w2v_spark.settings.baskets import BasketSourceSettings
@@ -27,14 +27,15 @@ class Queries(NamedTuple):
 
 
 def queries_of(
-    frame: DataFrame, settings: "BasketSourceSettings", weight_column: str | None
+    frame: DataFrame, settings: "BasketSourceSettings", weight_column: str | None, repeats: bool
 ) -> Queries:
     if weight_column:
         return _weighted_lines(frame, settings, weight_column)
     if settings.customer_column:
         return _customers(frame, settings)
     if settings.item_column and settings.order_column:
-        return Queries(*with_baskets(frame, settings))
+        kept = {"keep_repeats": settings.keep_repeats or repeats}
+        return Queries(*with_baskets(frame, settings.model_copy(update=kept)))
     if settings.item_column:
         # Lines with no order are sorted by id, which a model's decay must not take for recency.
         baskets, items = with_baskets(frame, settings.model_copy(update={"keep_repeats": False}))
@@ -69,7 +70,8 @@ def _customers(lines: DataFrame, settings: "BasketSourceSettings") -> Queries:
     name = _own_name(lines, settings.customer_column or "", "--customer-column", "orders")
     baskets = group(lines, settings).baskets.dropna(subset=["customer"])
     by_time = sql.sort_array(sql.collect_list(sql.struct("time", "basket", "items")))
-    customers = baskets.groupBy("customer").agg(by_time["items"]).toDF(name, "orders")
+    customers = baskets.groupBy("customer").agg(by_time["items"].alias("orders"))
+    customers = customers.select(as_in(lines, name, customers["customer"]), "orders")
     return _histories(customers, sql.col("orders"))
 
 
@@ -86,6 +88,7 @@ def _weighted_lines(lines: DataFrame, settings: "BasketSourceSettings", column: 
         )
     basket = settings.basket_column or ""
     name = _own_name(lines, basket, "--basket-column", "items", "weights")
+    key = as_in(lines, name, sql.col("basket"))
     lines = lines.select(
         id_column(lines, basket, "--basket-column").alias("basket"),
         id_column(lines, settings.item_column, "--item-column").alias("item"),
@@ -95,13 +98,15 @@ def _weighted_lines(lines: DataFrame, settings: "BasketSourceSettings", column: 
     weight = sql.coalesce(sql.expr("try_cast(weight as double)"), sql.lit(float("nan")))
     totals = lines.groupBy("basket", "item").agg(sql.sum(weight).alias("weight"))
     entries = sql.sort_array(sql.collect_list(sql.struct("item", "weight")))
-    baskets = totals.groupBy("basket").agg(entries["item"], entries["weight"])
-    return Queries(baskets.toDF(name, "items", "weights"), sql.col("items"), sql.col("weights"))
+    baskets = totals.groupBy("basket").agg(
+        entries["item"].alias("items"), entries["weight"].alias("weights")
+    )
+    return Queries(baskets.select(key, "items", "weights"), sql.col("items"), sql.col("weights"))
 
 
 def _own_name(frame: DataFrame, name: str, flag: str, *added: str) -> str:
     """The column's name as the frame spells it, which the result keeps."""
-    found = frame.select(find_column(frame, name, flag)).columns[0]
+    found = find_name(frame, name, flag)
     if found.lower() in added:
         raise UserError(f"The result has a column '{found}' of its own. Rename that of {flag}.")
     return found

@@ -9,13 +9,15 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema, from_arrow_type
 
-from w2v_spark.core.arrays import Bools, Floats, Ints
+from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.core.text.buffers import ids_among, to_arrow, to_numpy
+from w2v_spark.core.text.buffers import ids_among, strings, to_arrow, to_numpy
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
+from w2v_spark.model.recommend import Recommender
 from w2v_spark.model.recommend.queries import Query
-from w2v_spark.model.recommend.votes import Recommender
+from w2v_spark.model.recommend.rules import Rules
+from w2v_spark.model.recommend.scored import BEST_SELLER, NO_VOTER
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.share import share
 from w2v_spark.stages.apply.bulk import (
@@ -30,17 +32,16 @@ from w2v_spark.stages.apply.queries import Queries
 
 
 class Lists(NamedTuple):
-    """How a worker makes lists. With `fallback`, a query of no known item gets best sellers."""
+    """How a worker makes lists."""
 
     recommender: Recommender
     labels: pa.RecordBatch
     k: int
-    allowed: Bools | None
-    fallback: bool
+    rules: Rules
 
 
 def bought_with(spark: SparkSession, lists: Lists) -> DataFrame:
-    """`k` rows for each item: `word`, `rank` from 1, `recommended`, `score`, and descriptions."""
+    """`k` rows for each item: `word`, `rank`, `recommended`, `score`, `reason` and labels."""
     size, slots = len(lists.labels), task_slots(spark)
     step = max(1, min(1024, BLOCK_NUMBERS // (8 * lists.k), size // slots))
 
@@ -57,7 +58,7 @@ def bought_with(spark: SparkSession, lists: Lists) -> DataFrame:
 
 
 def answer_queries(queries: Queries, lists: Lists) -> DataFrame:
-    """Each row `k` times, with `rank`, `recommended`, `score`, descriptions and `unknown_items`.
+    """Each row `k` times, with the columns of its recommendations, and `unknown_items`.
 
     A query that gets no recommendation keeps one row, in which that is null.
     """
@@ -116,19 +117,17 @@ def _checked_weights(column: pa.Array, items: pa.Array) -> Floats:
 
 def _best(lists: Lists, query: Query) -> tuple[Ints, dict[str, pa.Array]]:
     """A row for each recommendation: the number of its basket, and its columns."""
-    ids, scores = lists.recommender.rank(
-        query.items,
-        lists.k,
-        query.weights,
-        query.ages,
-        allowed=lists.allowed,
-        fallback=lists.fallback,
-    )
+    ids, scores, reasons = lists.recommender.rank(query, lists.k, lists.rules)
     askers, ranks = np.nonzero(ids >= 0)
     best = lists.labels.take(to_arrow(ids[askers, ranks]))
+    voters, places = np.unique(reasons[askers, ranks], return_inverse=True)
+    named = lists.labels["word"].take(to_arrow(voters[voters != NO_VOTER]))
+    if len(named) < len(voters):
+        named = pa.concat_arrays([strings([BEST_SELLER]).cast(named.type), named])
     return askers, {
         "rank": to_arrow(ranks.astype(np.int32) + 1),
         "recommended": best["word"],
         **{f"recommended_{name}": best[name] for name in best.schema.names[1:]},
         "score": to_arrow(scores[askers, ranks]),
+        "reason": named.take(to_arrow(places)),
     }

@@ -20,13 +20,17 @@ _REMEDY = (
 
 
 def check_room(
-    spark: SparkSession, model: Model, matrices: int = 1, needs: Sequence[str] = ()
+    spark: SparkSession,
+    model: Model,
+    matrices: int = 1,
+    needs: Sequence[str] = (),
+    more_bytes: int = 0,
 ) -> None:
     """Refuse, before any vector is read, a job whose workers would hold too many `matrices`.
 
     This also checks that the workers have this package and the modules in `needs`.
     """
-    size = len(model) * (4 * matrices * model.dim + _WORD_BYTES)
+    size = len(model) * (4 * matrices * model.dim + _WORD_BYTES) + more_bytes
     # The broadcast leaves a copy in each heap.
     need = Footprint(
         DRIVER_BASE + _DRIVER_COPIES * size,

@@ -37,10 +37,7 @@ def rank_by_counting(
         cleanup.callback(catalogue.release)
 
         def to_ids(batches: Iterator[pa.RecordBatch]) -> Iterator[Sentences]:
-            for lists in _gathered(batches):
-                ids = places_in(lists.flatten().cast(pa.large_string()), catalogue.value)
-                baskets = Sentences.from_lengths(ids, to_numpy(pc.list_value_length(lists)))
-                yield baskets.keep_tokens(ids >= 0)
+            return (baskets for baskets, _ in encoded(batches, catalogue.value))
 
         def tally(blocks: Iterator[Sentences]) -> Iterator[tuple[int, int, Floats]]:
             totals = np.zeros((3, size))
@@ -91,14 +88,26 @@ def rank_by_counting(
     return {"popularity": popular} | {name: unpack(keys)[0] for name, keys in best.items()}
 
 
-def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Array]:
-    """The batches' lists in larger blocks, since each look-up hashes the whole catalogue."""
+def encoded(
+    batches: Iterator[pa.RecordBatch], words: pa.Array
+) -> Iterator[tuple[Sentences, Floats | None]]:
+    """Lists of items as ids, less the unknown ones, with any weights in a second column."""
+    for lists, *more in _gathered(batches):
+        ids = places_in(lists.flatten().cast(pa.large_string()), words)
+        baskets = Sentences.from_lengths(ids, to_numpy(pc.list_value_length(lists)))
+        is_weighted = more and not more[0].null_count
+        weights = to_numpy(more[0].flatten())[ids >= 0] if is_weighted else None
+        yield baskets.keep_tokens(ids >= 0), weights
+
+
+def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.Array]]:
+    """The batches' columns in larger blocks, since each look-up hashes the whole catalogue."""
     parts, lines = [], 0
     for batch in batches:
-        parts.append(batch.column(0))
-        lines += len(parts[-1].values)
+        parts.append(batch.columns)
+        lines += len(batch.column(0).values)
         if lines >= _BLOCK_LINES:
-            yield pa.concat_arrays(parts)
+            yield list(map(pa.concat_arrays, zip(*parts, strict=True)))
             parts, lines = [], 0
     if parts:
-        yield pa.concat_arrays(parts)
+        yield list(map(pa.concat_arrays, zip(*parts, strict=True)))

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
+from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.votes import check_outputs
 from w2v_spark.spark.descriptions import described
 from w2v_spark.spark.errors import plain_user_errors
@@ -30,11 +31,13 @@ def evaluate(
     dataframe: DataFrame,
     settings: "Settings",
     training: DataFrame | None = None,
+    **rules: Any,
 ) -> dict[str, Any]:
     """Score a model beside the baselines: rows under `baskets` and, for customers, `histories`.
 
     `settings` say how rows become baskets. With a holdout, its baskets are scored and the
     baselines count the rest. Otherwise all are scored, and the baselines count `training`.
+    `rules` are those of `Model.recommend`, such as `repeats` or `variety`, for the model's lists.
     """
     spark = session_of(dataframe)
     with plain_user_errors(), hadoop_storage(spark), ExitStack() as cleanup:
@@ -42,6 +45,8 @@ def evaluate(
         ship_package(spark)
         model = model if isinstance(model, Model) else load(model)
         check_request(model, settings, training is not None)
+        rules.setdefault("repeats", settings.repeats)
+        prepared = Rules.of(model, **rules)
         snapshots = [cleanup.enter_context(one_snapshot(dataframe, settings))]
         future = Split.of(snapshots[0].frame, settings, not settings.holds_out)
         cleanup.callback(future.release)
@@ -54,7 +59,7 @@ def evaluate(
             log.info("With no --training, the baselines count one half of the input for the other.")
         if settings.customer_column and (past is None or settings.holdout):
             log.info("Histories are scored only with --training or --holdout-after.")
-        scores = score_holdout(model, past, future, settings)
+        scores = score_holdout(model, past, future, settings, prepared)
         for snapshot in snapshots:
             snapshot.verify()
     if not scores:

@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as sql
 
 from w2v_spark.stages.baskets.account import placeholder_lines, warn_of_placeholders
-from w2v_spark.stages.baskets.ids import id_column, is_filled, listed_ids
+from w2v_spark.stages.baskets.ids import as_in, id_column, is_filled, listed_ids
 from w2v_spark.stages.baskets.times import (
     as_seconds,
     assumed_seconds,
@@ -17,6 +17,7 @@ from w2v_spark.stages.baskets.times import (
     seconds_of,
     unparsed_time,
 )
+from w2v_spark.stages.baskets.weights import checked_unit, weight_totals
 from w2v_spark.stages.read.columns import find_name, quoted
 from w2v_spark.stages.read.failures import plain_read_errors
 
@@ -45,10 +46,14 @@ class Grouped:
     basket: its id, if it comes from order lines
     customer: under --customer-column; null for a guest
     earlier: under --holdout-after, the `items` of the lines before that time
+    weights: under --weight-column, one for each of those lines, or else of all lines
+
+    `weight_unit` is the geometric mean of the lines' weights.
     """
 
     baskets: DataFrame
     figures: dict[str, int]
+    weight_unit: float | None = None
 
 
 def group(frame: DataFrame, settings: _Settings) -> Grouped:
@@ -72,7 +77,9 @@ def with_baskets(frame: DataFrame, settings: "BasketSourceSettings") -> tuple[Da
     name = find_name(frame, settings.basket_column or "", "--basket-column")
     start = [baskets["time"].cast("timestamp").alias("session_start")] * bool(settings.session_gap)
     items = "basket_items" if name.lower() == "items" else "items"
-    named = baskets.select(baskets["basket"].alias(name), *start, baskets["items"].alias(items))
+    named = baskets.select(
+        as_in(frame, name, baskets["basket"]), *start, baskets["items"].alias(items)
+    )
     return named, named[items]
 
 
@@ -90,7 +97,11 @@ def _group_lines(frame: DataFrame, settings: _Settings) -> Grouped:
     }
     if settings.customer_column:
         columns["customer"] = id_column(frame, settings.customer_column, "--customer-column")
+    if weight_column := getattr(settings, "weight_column", None):
+        columns["weight_text"] = id_column(frame, weight_column, "--weight-column")
     lines = _with_times(frame, settings, columns)
+    if weight_column:
+        lines = lines.withColumn("weight", sql.expr("try_cast(weight_text as double)"))
     figures = _count(
         lines,
         settings,
@@ -99,11 +110,15 @@ def _group_lines(frame: DataFrame, settings: _Settings) -> Grouped:
         null_item_ids=sql.count_if(lines["item"].isNull()),
         null_times=sql.count_if("untimed"),
         placeholders=placeholder_lines(lines["basket"]),
+        **({"weights": weight_totals(lines)} if weight_column else {}),
     )
+    unit = checked_unit(figures.pop("weights")) if weight_column else None
     placeholders = figures.pop("placeholders")
     warn_of_placeholders(placeholders, figures["order_lines"], basket_name, settings.where)
 
     lines, keys = lines.where(~lines["untimed"]).dropna(subset=["basket", "item"]), ["basket"]
+    if weight_column:
+        lines = lines.where(lines["weight"] > 0)
     if settings.session_gap:
         by_user = Window.partitionBy("basket").orderBy("time")
         pause = sql.col("time") - sql.lag("time").over(by_user)
@@ -120,19 +135,28 @@ def _group_lines(frame: DataFrame, settings: _Settings) -> Grouped:
         totals["customer"] = sql.min("customer")
     if (cutoff := cutoff_of(settings)) is not None:
         totals["earlier"] = _collected(sql.col("time") < cutoff, settings)
+    if weight_column:
+        trains = sql.lit(True) if cutoff is None else sql.col("time") < cutoff
+        totals["weights"] = _in_order(trains, settings, "weight")
     baskets = lines.groupBy(*keys).agg(*(total.alias(name) for name, total in totals.items()))
-    return Grouped(baskets.drop("session"), figures)
+    return Grouped(baskets.drop("session"), figures, unit)
 
 
 def _collected(counts: Column, settings: _Settings) -> Column:
     """The aggregate that lists the items of a basket's lines for which `counts` holds."""
     if settings.order_column:
-        # A hash breaks ties: in order of id, an item would meet the same neighbours every time.
-        entry = sql.struct("order", sql.xxhash64("basket", "item"), "item")
-        items = sql.sort_array(sql.collect_list(sql.when(counts, entry)))["item"]
+        items = _in_order(counts, settings, "item")
     else:
         items = sql.sort_array(sql.collect_list(sql.when(counts, sql.col("item"))))
     return items if settings.keep_repeats else sql.array_distinct(items)
+
+
+def _in_order(counts: Column, settings: _Settings, column: str) -> Column:
+    """The same for any column, with a value for each line."""
+    # A hash breaks ties: in order of id, an item would meet the same neighbours every time.
+    order = [sql.col("order"), sql.xxhash64("basket", "item")] if settings.order_column else []
+    entry = sql.struct(*order, *dict.fromkeys(["item", column]))
+    return sql.sort_array(sql.collect_list(sql.when(counts, entry)))[column]
 
 
 def _split_rows(frame: DataFrame, settings: _Settings) -> Grouped:

@@ -1,10 +1,10 @@
 """Ask a model and the baselines about held-out baskets and customers."""
 
+import dataclasses
 import logging
 import time
 import zlib
 from collections import defaultdict
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,10 +17,12 @@ from w2v_spark.core.sentences import Sentences
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 from w2v_spark.model.manifest import HitRateChange
-from w2v_spark.model.recommend.baselines import rank_by_popularity
+from w2v_spark.model.recommend import Recommender
+from w2v_spark.model.recommend.baselines import rank_by_own, rank_by_popularity
 from w2v_spark.model.recommend.metrics import Held, Hidden, Rows, basket_scores, history_scores
+from w2v_spark.model.recommend.queries import Query
+from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.trends import recent_sales
-from w2v_spark.model.recommend.votes import Recommender
 from w2v_spark.run.trials import is_ordered
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.parcels import Parcels
@@ -38,9 +40,10 @@ MOST_QUERIES = 20_000
 MOST_CUSTOMERS = 5000
 # The driver and every worker hold the recommender's two matrices.
 MOST_BYTES = 2 << 30
-# The multiplications in one task's share of a job, between two reports of progress.
-_TASK_PRODUCTS = 2e11
+# The seconds that a job should take, between two reports of progress, and the first job's queries.
+_JOB_SECONDS, _FIRST_QUERIES = 20, 2000
 _MOST_TURNS = 20
+_OWN = "own commonest items"
 
 
 def fits(items: int, dim: int) -> bool:
@@ -57,12 +60,12 @@ def check_size(items: int, dim: int) -> None:
 
 
 def score_holdout(
-    model: Model, past: Split | None, future: Split, settings: "Settings"
+    model: Model, past: Split | None, future: Split, settings: "Settings", rules: Rules
 ) -> dict[str, Any]:
     """The manifest's `baskets` and `histories`, where they can be asked. Baselines count `past`."""
-    scores = {"baskets": _score_baskets(model, past, future, settings)}
+    scores = {"baskets": _score_baskets(model, past, future, settings, rules)}
     if past and settings.customer_column and not settings.holdout:
-        scores["histories"] = _score_histories(model, past, future, settings.holdout_k)
+        scores["histories"] = _score_histories(model, past, future, settings.holdout_k, rules)
     return {name: rows for name, rows in scores.items() if rows}
 
 
@@ -71,14 +74,18 @@ def hit_rate_change(
 ) -> HitRateChange:
     """Both models' hit rates on the same questions. An item that a model lacks is its miss."""
     check_size(len(previous), previous.dim)
-    held, ordered, spark = _sample(split), is_ordered(settings), split.held.sparkSession
+    ordered, spark = is_ordered(settings), split.held.sparkSession
+    rules = Rules(repeats=settings.repeats and ordered)
+    held = _sample(split, rules.repeats)
     # A small holdout tells more if each basket hides several items in turn.
     turns = min(_MOST_TURNS, MOST_QUERIES // len(held))
-    asked = np.array([len(basket.hiding_order(ordered)[:turns]) for basket in held])
+    asked = np.array([len(basket.hiding_order(ordered, rules.repeats)[:turns]) for basket in held])
     rates = []
     for each in (model, previous):
-        hidden = Hidden.of(held, each.words, ordered, turns)
-        lists = _rank(spark, Recommender.of(each), hidden.queries, settings.holdout_k)
+        hidden = Hidden.of(held, each.words, ordered, turns, rules.repeats)
+        lists = rank_on_spark(
+            spark, Recommender.of(each), Query(hidden.queries), settings.holdout_k, rules
+        )
         rates.append(np.bincount(hidden.baskets, hits(lists, hidden.wanted), len(held)) / asked)
     now, before = (float(rate.mean()) for rate in rates)
     error = standard_error(rates[0] - rates[1])
@@ -86,9 +93,14 @@ def hit_rate_change(
     return HitRateChange(now, before, error)
 
 
-def _score_baskets(model: Model, past: Split | None, future: Split, settings: "Settings") -> Rows:
-    held, k, ordered = _sample(future), settings.holdout_k, is_ordered(settings)
-    hidden = Hidden.of(held, model.words, ordered)
+def _score_baskets(
+    model: Model, past: Split | None, future: Split, settings: "Settings", rules: Rules
+) -> Rows:
+    k, ordered, spark = settings.holdout_k, is_ordered(settings), future.held.sparkSession
+    # The hidden item of a set is never a repeat.
+    rules = dataclasses.replace(rules, repeats=rules.repeats and ordered)
+    held = _sample(future, rules.repeats)
+    hidden = Hidden.of(held, model.words, ordered, repeats=rules.repeats)
     if not len(hidden.wanted):
         log.warning(
             "No held-out basket has two items of the model, so nothing was scored. "
@@ -96,13 +108,16 @@ def _score_baskets(model: Model, past: Split | None, future: Split, settings: "S
         )
         return []
     log.info("Asking the model about %s held-out baskets", f"{len(hidden.wanted):,}")
-    lists = {"model": _rank(future.held.sparkSession, Recommender.of(model), hidden.queries, k)}
+    lists = {"model": rank_on_spark(spark, Recommender.of(model), Query(hidden.queries), k, rules)}
     log.info("Counting the baselines")
+    distinct = Sentences.from_lists([list(dict.fromkeys(ids)) for ids in hidden.queries.to_lists()])
     if past:
-        lists |= rank_by_counting(past.training, model.words, hidden.queries, k, ordered)
+        lists |= rank_by_counting(past.training, model.words, distinct, k, ordered)
     else:
         keys = [held[number].key for number in hidden.baskets]
-        lists |= _rank_by_other_half(future.held, keys, model.words, hidden.queries, k, ordered)
+        lists |= _rank_by_other_half(future.held, keys, model.words, distinct, k, ordered)
+    if rules.repeats:
+        lists[_OWN] = rank_by_own(model.counts, hidden.queries, k)
     return basket_scores(lists, hidden, len(held), len(model), k)
 
 
@@ -120,8 +135,11 @@ def _rank_by_other_half(
     return lists
 
 
-def _score_histories(model: Model, past: Split, future: Split, k: int) -> Rows:
-    """Each customer's earlier orders ask for the items that they first bought later."""
+def _score_histories(model: Model, past: Split, future: Split, k: int, rules: Rules) -> Rows:
+    """Each customer's earlier orders ask for the items that they bought later.
+
+    Without repeats, those are only the ones that they had not bought before.
+    """
     later = future.later.select("customer", sql.explode("items").alias("item"))
     later = later.groupBy("customer").agg(sql.collect_set("item"))
     orders = sql.sort_array(sql.collect_list(sql.struct("time", "key", "items")))["items"]
@@ -130,7 +148,8 @@ def _score_histories(model: Model, past: Split, future: Split, k: int) -> Rows:
     queries, wanted, ages = [], [], []
     for _, history, bought in both.orderBy(sql.md5("customer")).limit(MOST_CUSTOMERS).collect():
         known = [[ids[item] for item in dict.fromkeys(order) if item in ids] for order in history]
-        new = {ids[item] for item in bought if item in ids}.difference(*known)
+        new = {ids[item] for item in bought if item in ids}
+        new = new if rules.repeats else new.difference(*known)
         if new and any(known):
             queries.append([item for order in known for item in order])
             ages += [len(known) - number for number, order in enumerate(known) for _ in order]
@@ -139,51 +158,50 @@ def _score_histories(model: Model, past: Split, future: Split, k: int) -> Rows:
         log.warning("No earlier customer bought a new item later, so no history was scored.")
         return []
     asked, recommender = Sentences.from_lists(queries), Recommender.of(model, history=True)
-    lists = {"model": _rank(later.sparkSession, recommender, asked, k, np.array(ages))}
+    lists = {
+        "model": rank_on_spark(
+            later.sparkSession, recommender, Query(asked, ages=np.array(ages)), k, rules
+        )
+    }
     distinct = Sentences.from_lists([sorted(set(query)) for query in queries])
     lists |= rank_by_counting(past.training, model.words, distinct, k, is_ordered=False)
     if (sales := recent_sales(model)) is not None:
         lists["recent best sellers"] = rank_by_popularity(sales, distinct, k)
-    return history_scores(lists, Sentences.from_lists(wanted), k)
+    if rules.repeats:
+        lists[_OWN] = rank_by_own(model.counts, asked, k)
+    return history_scores(lists, Sentences.from_lists(wanted), k, asked if rules.repeats else None)
 
 
-def _sample(split: Split) -> list[Held]:
-    held = split.held.select("key", "items", "earlier").orderBy(sql.md5("key"))
+def _sample(split: Split, repeats: bool) -> list[Held]:
+    """With repeats, one item that came twice makes a question too."""
+    held = split.later.where(sql.size("events") > 1) if repeats else split.held
+    held = held.select("key", "events", "earlier_events").orderBy(sql.md5("key"))
     return [Held(*row) for row in held.limit(MOST_QUERIES).collect()]
 
 
-def _rank(
-    spark: SparkSession,
-    recommender: Recommender,
-    queries: Sentences,
-    k: int,
-    ages: Ints | None = None,
+def rank_on_spark(
+    spark: SparkSession, recommender: Recommender, query: Query, k: int, rules: Rules
 ) -> Ints:
     """The model's lists, from executors. Long work is cut into jobs, with progress between."""
-    slots = task_slots(spark)
-    products = len(queries.ids) * recommender.candidate_vectors.size
-    jobs = int(products // (slots * _TASK_PRODUCTS)) + 1
-    cuts = np.linspace(0, len(queries.ids), jobs * slots + 1)
-    bounds = np.unique(np.searchsorted(queries.offsets, cuts)).tolist()
-    lists = np.full((len(queries), min(k, len(recommender.counts))), -1)
-    shared, started = share(spark, (recommender, queries, ages)), time.monotonic()
+    shared, started = share(spark, (recommender, query, rules)), time.monotonic()
 
-    def answer(span: tuple[int, int]) -> tuple[slice, Ints]:
-        ranker, asked, all_ages = shared.value
-        own = None if all_ages is None else all_ages[slice(*asked.offsets[list(span)])]
-        return slice(*span), ranker.rank(asked.between(*span), k, ages=own)[0]
+    def answer(rows: Ints) -> tuple[Ints, Ints]:
+        ranker, asked, own_rules = shared.value
+        return rows, ranker.rank(asked.take(rows), k, own_rules).ids
 
-    spans = list(pairwise(bounds))
+    total, done, step = len(query.items), 0, _FIRST_QUERIES
+    lists = np.full((total, min(k, len(recommender.reranker.shares))), -1)
     try:
-        for first in range(0, len(spans), slots):
-            job = spans[first : first + slots]
+        while done < total:
+            job = np.array_split(np.arange(done, min(total, done + step)), task_slots(spark))
             for rows, ranked in (
                 Parcels.numbers(spark, len(job)).map(job.__getitem__).map(answer).collect()
             ):
                 lists[rows] = ranked
-            if jobs > 1:
-                done, seconds = f"{job[-1][1]:,} of {len(queries):,}", time.monotonic() - started
-                log.info("Answered %s queries in %.0f s", done, seconds)
+            done, seconds = min(total, done + step), time.monotonic() - started
+            step = max(_FIRST_QUERIES, int(done * _JOB_SECONDS / seconds))
+            if seconds > _JOB_SECONDS:
+                log.info("Answered %s of %s queries in %.0f s", f"{done:,}", f"{total:,}", seconds)
     finally:
         shared.release()
     return lists

@@ -26,6 +26,11 @@ def id_column(frame: DataFrame, name: str, flag: str) -> Column:
     return sql.when(is_filled(text), text)
 
 
+def as_in(frame: DataFrame, name: str, ids: Column) -> Column:
+    """The ids of `id_column` under their column's name and type again, so that they join."""
+    return ids.cast(frame.schema[name].dataType).alias(name)
+
+
 def listed_ids(frame: DataFrame, name: str | None, delimiter: str | None) -> Column:
     """An array for each row. A line is split at `delimiter`, or without one at white space."""
     name = items_name(frame, name)

@@ -27,7 +27,7 @@ _SETTINGS_AS_OPTIONS = ("format", "separator", "encoding")
 
 
 def read_item_table(spark: SparkSession, settings: "Settings") -> DataFrame:
-    """`word`, then `name`, `category` or both.
+    """`word`, then any of `name`, `category` and `family`.
 
     The table is read as its own options and the defaults say. If it cannot be, what its options
     leave unset is taken from the input's, since the two often come from one export.
@@ -117,7 +117,7 @@ def _own_options(settings: "Settings") -> dict[str, str]:
 def _descriptions(source: Source, settings: "Settings") -> DataFrame:
     table = source.frame
     present = list(map(plain, table.columns))
-    named = {"name": settings.name_column, "category": settings.category_column}
+    named = settings.described_columns
     columns = {role: name or role for role, name in named.items() if name or role in present}
     if not columns:
         raise UserError(

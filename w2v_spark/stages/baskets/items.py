@@ -20,11 +20,10 @@ _WORDS_IN_A_ROW = 50_000
 
 
 def find_descriptions(lines: DataFrame, settings: "Settings") -> DataFrame | None:
-    """`word`, then `name`, `category` or both. A word may have many rows."""
+    """`word`, then any of `name`, `category` and `family`. A word may have many rows."""
     if settings.item_table:
         return read_item_table(lines.sparkSession, settings)
-    named = {"name": settings.name_column, "category": settings.category_column}
-    columns = {role: name for role, name in named.items() if name}
+    columns = {role: name for role, name in settings.described_columns.items() if name}
     if not columns:
         return None
     descriptions = described_by(lines, settings.item_column or "", columns)

@@ -12,15 +12,22 @@ from pyspark.sql import functions as sql
 
 from w2v_spark.core.digests import Digests
 from w2v_spark.model import Model
+from w2v_spark.model.recommend import counts
 from w2v_spark.model.recommend.metrics import score_lines
+from w2v_spark.model.recommend.questions import Sampled
+from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.votes import Scoring
 from w2v_spark.run.learned import Learned
-from w2v_spark.run.trials import EPOCHS, LEAST_TO_FIT, SAMPLE_LINES, Sampled, Trial, Weights
+from w2v_spark.run.trials import LEAST_TO_FIT, SAMPLE_LINES, SAMPLE_PAIRS, Trial, is_ordered
 from w2v_spark.spark.descriptions import describe
+from w2v_spark.spark.memory import Memory
 from w2v_spark.stages.baskets.holdout import check_size, fits, hit_rate_change, score_holdout
 from w2v_spark.stages.baskets.items import find_descriptions, item_table
+from w2v_spark.stages.baskets.partners import check_room, with_partners
+from w2v_spark.stages.baskets.rebuying import with_rebuying
 from w2v_spark.stages.baskets.recent import with_recent_sales
 from w2v_spark.stages.baskets.split import Split, by_hash
+from w2v_spark.stages.baskets.weights import in_units, with_copies
 from w2v_spark.stages.train.plan import form_of
 
 if TYPE_CHECKING:
@@ -28,8 +35,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# A trial on less than this share is too unlike the run, whose own model then gets a second fit.
-_TELLING_SHARE = 0.1
+# Epochs fall with the square root of the lines, from the most at this many down to the least.
+_SMALL_SHOP_LINES, _MOST_EPOCHS, _LEAST_EPOCHS = 100_000, 40, 5
+_INHERITED = ("weights", "history_weights", "popularity")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,41 +48,44 @@ class Baskets:
     _split: Split
     _descriptions: DataFrame | None
     _base: Model | None
-    _weights: Weights
     _digests: Digests
-    # The trial, if its weights are only a first guess.
-    _refitting: Trial | None = None
 
     @property
     def frame(self) -> DataFrame:
         """The baskets to train on, as one column of arrays."""
-        return self._split.training.select("items")
+        return self._as_trained(self._split.training).select("items")
+
+    def check_room(self, words: int, memory: Memory) -> None:
+        if self._gets_partners(words):
+            in_trial = 0 if self._base else min(self._split.pairs, SAMPLE_PAIRS)
+            check_room(words, self.settings.dim, in_trial, memory)
 
     def new_digests(self, sentences: Digests) -> Digests:
         return self._digests
 
     def finish(self, model: Model, previous: Model | None) -> Model:
-        """The model with its items' descriptions, its weights, and its scores on the holdout."""
-        settings, weights = self.settings, self._weights
-        spark = self.frame.sparkSession
+        """The model with its descriptions, its partners and weights, and its holdout's scores."""
+        settings, split, spark = self.settings, self._split, self.frame.sparkSession
         describe(spark, "name the items and count recent sales")
         if self._descriptions is not None:
             items = item_table(self._descriptions, model, keep_unknown=bool(settings.new_items))
             model = model.with_changes(items=items)
-        model = with_recent_sales(model, self._split.training, settings.is_timed, self._base)
-        if self._refitting and fits(len(model), model.dim):
-            weights = self._refitting.refit(model, weights)
-        found: dict[str, Any] = {"corpus": model.record.corpus | self._split.figures}
-        for name, scoring in (("scoring", weights.baskets), ("history_scoring", weights.histories)):
-            if scoring and settings.objective != "hierarchical":
-                found[name] = dataclasses.asdict(scoring)
-                shown = ", ".join(f"{weight} {value:g}" for weight, value in found[name].items())
-                log.info("%s: %s", name.replace("_", " ").capitalize(), shown)
-        model = model.with_record(**found)
+        model = with_recent_sales(
+            model, self._as_trained(split.earlier), settings.is_timed, self._base
+        )
+        model = with_rebuying(model, split.earlier, bool(settings.customer_column), self._base)
+        model = model.with_record(corpus=model.record.corpus | split.figures)
+        if settings.objective != "hierarchical":
+            model = model.with_record(**self._weights())
+        if self._gets_partners(len(model)):
+            training = self._weighted(split.training)
+            model = with_partners(model, training, split.pairs, is_ordered(settings), self._base)
+        elif self._base and settings.objective != "hierarchical" and fits(len(model), model.dim):
+            log.info("The model of --init-from has no partners. Train afresh for better lists.")
         if not settings.holds_out:
             return model
         describe(spark, "score the held-out baskets")
-        found = score_holdout(model, self._split, self._split, settings)
+        found = score_holdout(model, split, split, settings, Rules(repeats=settings.repeats))
         for line in score_lines(found):
             log.info("%s", line)
         if previous and settings.max_score_drop is not None:
@@ -87,12 +98,58 @@ class Baskets:
         self._split.release()
 
     def fingerprint(self) -> str:
-        """Changes with the items' descriptions, and not with the order of their rows."""
-        if self._descriptions is None:
-            return ""
-        describe(self.frame.sparkSession, "digest the items' descriptions")
-        hashes = sql.xxhash64(sql.to_json(sql.struct("*"))).cast("decimal(38)")
-        return str(self._descriptions.agg(sql.sum(hashes)).collect()[0][0])
+        """Changes with the items' descriptions and the lines' weights, but not with their order."""
+        weighted = self._split.training.select("key", "weights")
+        frames = [self._descriptions, weighted if self.settings.weight_column else None]
+        describe(weighted.sparkSession, "digest the items' descriptions")
+        total = sql.sum(sql.xxhash64(sql.to_json(sql.struct("*"))).cast("decimal(38)"))
+        return " ".join(str(own.agg(total).collect()[0][0]) for own in frames if own is not None)
+
+    def _gets_partners(self, items: int) -> bool:
+        """One day's counts cannot stand for a history that was never counted."""
+        has_counts = self._base is None or counts.TABLE in self._base.tables
+        can_recommend = self.settings.objective != "hierarchical"
+        return can_recommend and has_counts and fits(items, self.settings.dim)
+
+    @property
+    def _weight_unit(self) -> float | None:
+        return (self._base and self._base.record.weight_unit) or self._split.weight_unit
+
+    def _weighted(self, baskets: DataFrame) -> DataFrame:
+        return in_units(baskets, self._weight_unit or 1.0)
+
+    def _as_trained(self, baskets: DataFrame) -> DataFrame:
+        return with_copies(self._weighted(baskets)) if self.settings.weight_column else baskets
+
+    def _weights(self) -> dict[str, Any]:
+        """The manifest's fields for the score. One day is too little to fit them on again."""
+        settings, base = self.settings, self._base
+        given = settings.model_dump(include={"popularity"}, exclude_unset=True)
+        if base is None:
+            usual = dataclasses.asdict(Scoring(popularity=settings.popularity))
+            fields = {"scoring": usual} | self._fitted()
+        else:
+            fields = {name: getattr(base.record, name) for name in _INHERITED}
+            fields["scoring"] = dataclasses.asdict(Scoring.recorded(base.record)) | given
+            fields["history_scoring"] = (stored := base.record.history_scoring) and stored | given
+        return fields | given | {"weight_unit": self._weight_unit}
+
+    def _fitted(self) -> dict[str, Any]:
+        settings, figures = self.settings, self._split.figures
+        # The exact softmax is too slow to run twice.
+        if settings.objective == "softmax" or figures["training_baskets"] < LEAST_TO_FIT:
+            return {}
+        share = min(1, SAMPLE_LINES / figures["training_lines"], SAMPLE_PAIRS / self._split.pairs)
+        # A customer's orders are sampled together, and apart from the hash of the holdout.
+        is_sampled = by_hash(share, sql.coalesce("customer", "key"), sql.lit("trial"))
+        # One customer, such as a shared id for guests, may own most of the baskets.
+        most = math.ceil(2 * share * figures["baskets"])
+        sample = self._weighted(self._split.earlier).where(is_sampled)
+        sample = sample.select("key", "events", "time", "customer", "weights")
+        describe(sample.sparkSession, "sample baskets for the trial")
+        log.info("Fitting the score's weights in a trial")
+        rows = sample.orderBy(sql.md5("key")).limit(most).collect()
+        return Trial.of([Sampled.of(*row) for row in rows], settings).run(form_of(settings))
 
 
 def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None = None) -> Baskets:
@@ -109,50 +166,21 @@ def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None =
             whole.release()
         if settings.holds_out:
             _check_catalogue(split, settings, base)
-        unfit = Weights(Scoring(popularity=settings.popularity))
-        baskets = Baskets(settings, split, descriptions, base, unfit, digests)
-        return _inheriting(baskets, base) if base else _fitted(baskets)
+        return Baskets(_with_epochs(settings, split, base), split, descriptions, base, digests)
     except BaseException:
         split.release()
         raise
 
 
-def _inheriting(baskets: Baskets, base: Model) -> Baskets:
-    """One day is too little to fit on, so an update keeps its base's choices."""
-    settings, record = baskets.settings, base.record
-    given = settings.model_dump(include={"popularity"}, exclude_unset=True)
-    scoring = dataclasses.replace(Scoring.recorded(base.record), **given)
-    histories = Scoring(**stored | given) if (stored := record.history_scoring) else None
-    if record.scoring:
-        settings = _with_epochs(settings, record.settings["epochs"])
-    return dataclasses.replace(baskets, settings=settings, _weights=Weights(scoring, histories))
-
-
-def _fitted(baskets: Baskets) -> Baskets:
-    settings, figures = baskets.settings, baskets._split.figures
-    # Hierarchical softmax cannot recommend, and the exact softmax is too slow to run twice.
-    if settings.objective not in ("negative", "nce") or figures["training_baskets"] < LEAST_TO_FIT:
-        return baskets
-    share = min(1, SAMPLE_LINES / figures["training_lines"])
-    # A customer's orders are sampled together, and apart from the hash of the holdout.
-    is_sampled = by_hash(share, sql.coalesce("customer", "key"), sql.lit("trial"))
-    # One customer, such as a shared id for guests, may own most of the baskets.
-    most = math.ceil(2 * share * figures["training_baskets"])
-    sample = baskets._split.training.where(is_sampled).orderBy(sql.md5("key")).limit(most)
-    describe(sample.sparkSession, "sample baskets for the trial")
-    trial = Trial.of([Sampled(*row) for row in sample.collect()], settings)
-    if (outcome := trial.run(form_of(settings))) is None:
-        return baskets
-    epochs, weights = outcome
+def _with_epochs(settings: "Settings", split: Split, base: Model | None) -> "Settings":
+    if "epochs" in settings.model_fields_set or (base and not base.record.scoring):
+        return settings
     # More data needs fewer passes, though not in proportion, since it also has more items.
-    settings = _with_epochs(settings, max(EPOCHS[0], round(epochs * math.sqrt(share))))
-    refitting = trial if share < _TELLING_SHARE else None
-    return dataclasses.replace(baskets, settings=settings, _weights=weights, _refitting=refitting)
-
-
-def _with_epochs(settings: "Settings", epochs: int) -> "Settings":
-    is_given = "epochs" in settings.model_fields_set
-    return settings if is_given else settings.model_copy(update={"epochs": epochs})
+    share = min(1, math.sqrt(_SMALL_SHOP_LINES / split.figures["training_lines"]))
+    epochs = max(_LEAST_EPOCHS, round(_MOST_EPOCHS * share))
+    return settings.model_copy(
+        update={"epochs": base.record.settings["epochs"] if base else epochs}
+    )
 
 
 def _check_catalogue(split: Split, settings: "Settings", base: Model | None) -> None:

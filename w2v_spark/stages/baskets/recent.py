@@ -1,4 +1,4 @@
-"""Counting each item's recent sales, for the trend in the score."""
+"""Counting each item's recent sales, for the trend in the score and for `sold_within`."""
 
 import math
 import time
@@ -10,17 +10,23 @@ from pyspark.sql import functions as sql
 
 from w2v_spark.core.text.buffers import places_in, to_numpy
 from w2v_spark.model import Model
-from w2v_spark.model.recommend.trends import DAY_SECONDS, HALF_LIFE_SECONDS, as_tables, recent_sales
+from w2v_spark.model.recommend.trends import (
+    DAY_SECONDS,
+    HALF_LIFE_SECONDS,
+    as_tables,
+    last_sold,
+    recent_sales,
+)
 from w2v_spark.spark.parcels import Parcels
-
-# An older sale counts for less than a thousandth.
-_REMEMBERED_SECONDS = 10 * HALF_LIFE_SECONDS
 
 
 def with_recent_sales(
     model: Model, training: DataFrame, is_timed: bool, base: Model | None
 ) -> Model:
-    """An update adds to its base's sales. Without times, it counts as the next day."""
+    """An update adds to its base's sales. Without times, it counts as the next day.
+
+    A basket of one item is a sale too. It stays out of the trend, as it does of the model's counts.
+    """
     before = recent_sales(base) if base else None
     # One day's sales beside a whole history's counts would look like a trend.
     if before is None and (base or not is_timed):
@@ -34,19 +40,30 @@ def with_recent_sales(
     latest = training.agg(sql.max(sql.when(is_past, sql.col("time"))), sql.max("time")).collect()[0]
     now = max(then, latest[1] if latest[0] is None else latest[0])
     age = now - sql.col("time")
-    lines = training.where(age.between(0, _REMEMBERED_SECONDS)).select(
-        sql.explode("items").alias("item"), sql.pow(0.5, age / HALF_LIFE_SECONDS).alias("weight")
-    )
+    weight = sql.pow(0.5, age / HALF_LIFE_SECONDS) * (
+        sql.size(sql.array_distinct("items")) > 1
+    ).cast("int")
+    lines = training.where(age >= 0).select(weight.alias("weight"), "time", "items")
     # Whole numbers add up to the same in any order.
-    thousandths = sql.sum(sql.round(1000 * lines["weight"]))
-    counted = Parcels.of(lines.groupBy("item").agg(thousandths)).collect()
-    words, sales = model.word_array, np.zeros(len(model) + 1)
+    totals = sql.sum(sql.round(1000 * lines["weight"])), sql.max("time")
+    by_item = lines.withColumn("item", sql.explode("items")).groupBy("item")
+    counted = Parcels.of(by_item.agg(*totals)).collect()
+    # The last place takes the items that the model lacks.
+    words, sales, times = (
+        model.word_array,
+        np.zeros(len(model) + 1),
+        np.full(len(model) + 1, -np.inf),
+    )
     if counted:
-        items, weights = pa.Table.from_batches(counted).columns
-        # The last place takes the items that the model lacks.
-        sales[places_in(items.cast(pa.large_string()), words)] = to_numpy(weights) / 1000
+        items, weights, last = pa.Table.from_batches(counted).columns
+        rows = places_in(items.cast(pa.large_string()), words)
+        sales[rows], times[rows] = to_numpy(weights) / 1000, to_numpy(last)
+    knows_times = True
     if base and before is not None:
-        kept = 0.5 ** ((now - then) / HALF_LIFE_SECONDS)
-        sales[places_in(base.word_array, words)] += kept * before
-    tables = model.tables | as_tables(sales[:-1])
+        rows, earlier = places_in(base.word_array, words), last_sold(base)
+        sales[rows] += 0.5 ** ((now - then) / HALF_LIFE_SECONDS) * before
+        knows_times = earlier is not None
+        if earlier is not None:
+            times[rows] = np.maximum(times[rows], earlier)
+    tables = model.tables | as_tables(sales[:-1], times[:-1] if knows_times else None)
     return model.with_changes(tables=tables).with_record(recent_until=now)

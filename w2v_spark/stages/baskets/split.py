@@ -1,5 +1,6 @@
 """Baskets in Spark's cache, divided into those that train and those that are held out."""
 
+import dataclasses
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from pyspark.sql import functions as sql
 from w2v_spark.core.arrays import Ints
 from w2v_spark.core.digests import Digests
 from w2v_spark.errors import NothingToLearnError, UserError
+from w2v_spark.model.recommend.counts import LARGEST_PIECE
 from w2v_spark.run.learned import AlreadyLearned
+from w2v_spark.run.trials import is_ordered
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.errors import SPARK_ERRORS
 from w2v_spark.stages.baskets.account import account_for_largest, largest_baskets
@@ -32,48 +35,49 @@ class Split:
     """Each basket has a `key`, its `items`, a `time` in seconds and a `customer`.
 
     A basket that straddles `--holdout-after` is on both sides: its `earlier` items train.
+    Its `events` are its lines with their repeats, where they have an order or `weights`.
+    `pairs` is about how many the training baskets hold.
     """
 
     _cached: DataFrame
     figures: dict[str, int]
+    weight_unit: float | None
+    pairs: int = 0
 
     @classmethod
     def of(cls, frame: DataFrame, settings: "Settings", hold_all: bool = False) -> "Split":
-        grouped = group(frame, settings)
-        baskets = grouped.baskets.withColumn("key", _key(settings)).where(_size("items") > 0)
+        has_events = is_ordered(settings) or bool(settings.weight_column)
+        grouped = group(
+            frame, settings.model_copy(update={"keep_repeats": True}) if has_events else settings
+        )
+        baskets = grouped.baskets.withColumns(_without_repeats("items", has_events, settings))
+        baskets = baskets.withColumn("key", _key(settings)).where(_size("items") > 0)
         if not settings.customer_column:
             baskets = baskets.withColumn("customer", sql.lit(None).cast("string"))
-        if not settings.holdout_after:
+        if not settings.weight_column:
+            baskets = baskets.withColumn("weights", sql.lit(None).cast("array<double>"))
+        if settings.holdout_after:
+            baskets = baskets.withColumns(_without_repeats("earlier", has_events, settings))
+        else:
             is_held = sql.lit(True) if hold_all else by_hash(settings.holdout, sql.col("key"))
             nothing = sql.array().cast("array<string>")
-            baskets = baskets.withColumn(
-                "earlier", sql.when(is_held, nothing).otherwise(baskets["items"])
+            baskets = baskets.withColumns(
+                {
+                    "earlier": sql.when(is_held, nothing).otherwise(baskets["items"]),
+                    "earlier_events": sql.when(~is_held, baskets["items_events"]),
+                }
             )
         marked = baskets.select(
             *("key", "lines", "items", "earlier", "tied", "customer"),
+            *("items_events", "earlier_events", "weights"),
             sql.col("time").cast("double").alias("time"),
             _size("items").alias("size"),
             _size("earlier").alias("earlier_size"),
         )
         # Spark does not merge the small partitions of a plan that it caches, and each costs a task.
         parts = grouped.figures["order_lines"] // _PARTITION_LINES
-        return cls._cache(
-            marked.repartition(max(task_slots(frame.sparkSession), parts)),
-            grouped.figures,
-            settings,
-        )
-
-    @classmethod
-    def _cache(cls, baskets: DataFrame, figures: dict[str, int], settings: "Settings") -> "Split":
-        with suppress(*SPARK_ERRORS):
-            baskets.persist()
-        split = cls(baskets, dict(figures))
-        try:
-            split._count(settings)
-        except BaseException:
-            split.release()
-            raise
-        return split
+        marked = marked.repartition(max(task_slots(frame.sparkSession), parts))
+        return cls(marked, dict(grouped.figures), grouped.weight_unit)._counted(settings)
 
     def digests(self, settings: "Settings") -> Digests:
         return collect_digests(self._cached, self.figures["baskets"], settings)
@@ -88,19 +92,21 @@ class Split:
         left_out = self.figures["baskets"] - baskets
         log.info("The model has already learned %s baskets, which are left out", f"{left_out:,}")
         figures = self.figures | {"order_lines": lines, "learned_before": left_out}
-        return self._cache(new, figures, settings)
+        return Split(new, figures, self.weight_unit)._counted(settings)
 
     @property
     def earlier(self) -> DataFrame:
         """All that is not held out, single items included."""
         kept = self._cached.where("earlier_size > 0")
-        return kept.select("key", sql.col("earlier").alias("items"), "time", "customer")
+        items, events = sql.col("earlier").alias("items"), _events("earlier").alias("events")
+        return kept.select("key", items, "time", "customer", events, "weights")
 
     @property
     def later(self) -> DataFrame:
         """The baskets with a held-out item, single items included."""
         kept = self._cached.where("earlier_size < size")
-        return kept.select("key", "items", "earlier", "customer")
+        events = _events("items").alias("events"), _events("earlier").alias("earlier_events")
+        return kept.select("key", "items", *events, "customer")
 
     @property
     def training(self) -> DataFrame:
@@ -114,7 +120,18 @@ class Split:
         with suppress(*SPARK_ERRORS):
             self._cached.unpersist()
 
-    def _count(self, settings: "Settings") -> None:
+    def _counted(self, settings: "Settings") -> "Split":
+        """This split in Spark's cache, with its figures."""
+        with suppress(*SPARK_ERRORS):
+            self._cached.persist()
+        try:
+            return dataclasses.replace(self, pairs=self._count(settings))
+        except BaseException:
+            self.release()
+            raise
+
+    def _count(self, settings: "Settings") -> int:
+        size = sql.col("earlier_size").cast("long")
         useful, trains = sql.col("size") > 1, sql.col("earlier_size") > 1
         counts = self._cached.agg(
             sql.count("*").alias("baskets"),
@@ -125,17 +142,30 @@ class Split:
             sql.count_if(useful & sql.col("tied")).alias("tied_baskets"),
             sql.max(sql.size("items")).alias("largest_basket"),
             largest_baskets().alias("largest"),
+            sql.sum(size * sql.least(size, sql.lit(LARGEST_PIECE))).alias("pairs"),
         )
         figures = counts.collect()[0].asDict()
-        largest = figures.pop("largest")
+        largest, pairs = figures.pop("largest"), figures.pop("pairs")
         self.figures.update(figures)
         account = _checked_account(self.figures, settings)
         log.info("%s; %s", account, account_for_largest(largest, self.figures, settings))
+        return int(pairs)
 
 
 def by_hash(share: float, *columns: Column) -> Column:
     """True for this share of the columns' values, the same ones in every run."""
     return sql.pmod(sql.xxhash64(*columns), _HASH_RANGE) < share * _HASH_RANGE
+
+
+def _without_repeats(column: str, has_events: bool, settings: "Settings") -> dict[str, Column]:
+    """The column as training takes it, and as it was where that differs. Null saves the cache."""
+    lines = sql.col(column)
+    items = sql.array_distinct(lines) if has_events and not settings.keep_repeats else lines
+    return {column: items, f"{column}_events": sql.when(sql.size(items) < sql.size(lines), lines)}
+
+
+def _events(column: str) -> Column:
+    return sql.coalesce(f"{column}_events", column)
 
 
 def _size(column: str) -> Column:

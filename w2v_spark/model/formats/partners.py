@@ -1,0 +1,88 @@
+"""What a key-value store needs to recommend as the model does. See docs/serving.md."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from w2v_spark.core.arrays import offsets_of
+from w2v_spark.core.text.buffers import to_arrow
+from w2v_spark.errors import UserError
+from w2v_spark.model.columns import vector_column
+from w2v_spark.model.labels import labels_of
+from w2v_spark.model.model import Model
+from w2v_spark.model.recommend import candidates, partners, rerank, score, trends
+from w2v_spark.storage.outputs import whole_files
+
+FILES = ("items.parquet", "score.json")
+_BLOCK_ITEMS = 1 << 12
+
+
+def export_partners(model: Model, output: str, limit: int | None, overwrite: bool) -> None:
+    """A row for each of the first `limit` items, and the score's weights."""
+    if partners.TABLE not in model.tables:
+        raise UserError(
+            "This model has no table of partners. Train it afresh on baskets, "
+            "or export --format serving."
+        )
+    baskets, histories = (score.PartnerScore.of(model, None, kind) for kind in (False, True))
+    table, labels, size = baskets.partners, labels_of(model), min(len(model), limit or len(model))
+    is_timed = trends.last_sold(model) is not None
+    facts = {
+        "id": np.arange(len(model), dtype=np.int32),
+        "share": model.counts / model.counts.sum(),
+        "popularity": baskets.popularity,
+        "trend": baskets.trends,
+        "rebuying": baskets.rebuying,
+    } | ({"days_since_sold": trends.days_since_sold(model)} if is_timed else {})
+
+    def block(start: int, stop: int) -> pa.RecordBatch:
+        rows = slice(*table.offsets[[start, stop]])
+        ids = table.ids[rows]
+        owners = np.arange(stop - start).repeat(np.diff(table.offsets[start : stop + 1]))
+        kept = ids < size
+        fields = {
+            "id": to_arrow(ids[kept]),
+            "basket_strength": to_arrow(
+                (table.signals[rows] @ baskets.mix * baskets.boosts[ids])[kept]
+            ),
+            "history_strength": to_arrow(
+                (table.signals[rows] @ histories.mix * histories.boosts[ids])[kept]
+            ),
+            "signals": vector_column(table.signals[rows][kept]),
+        }
+        offsets = offsets_of(np.bincount(owners[kept], minlength=stop - start)).astype(np.int32)
+        entries = pa.StructArray.from_arrays(list(fields.values()), list(fields))
+        return pa.RecordBatch.from_pydict(
+            {name: labels[name][start:stop] for name in labels.schema.names}
+            | {name: to_arrow(values[start:stop]) for name, values in facts.items()}
+            | {"vector": vector_column(baskets.unit[start:stop])}
+            | {"partners": pa.ListArray.from_arrays(to_arrow(offsets), entries)}
+        )
+
+    described = {
+        "signals": table.names,
+        "best_sellers": [item for item in baskets.best_sellers.tolist() if item < size],
+        "shortlist": candidates.SHORTLIST,
+        "lasting_share": candidates.LASTING_SHARE,
+        "knee": score.KNEE,
+        "lean": baskets.lean,
+        "spare_items": rerank.SPARE_ITEMS,
+        "likeness_cost": rerank.LIKENESS_COST,
+        "basket": _weights(baskets),
+        "history": _weights(histories),
+    }
+    with whole_files(output, FILES, overwrite) as (items, weights):
+        with pq.ParquetWriter(items, block(0, 1).schema, use_dictionary=False) as writer:
+            for start in range(0, size, _BLOCK_ITEMS):
+                writer.write_batch(block(start, min(size, start + _BLOCK_ITEMS)))
+        weights.write(json.dumps(described, indent=1).encode())
+
+
+def _weights(own: score.PartnerScore) -> dict[str, object]:
+    return {
+        "decay": own.decay,
+        "new": {name: own.weights[name] for name in own.names},
+        "repeat": {name: own.weights[name] for name in score.REPEAT_WEIGHTS},
+    }
