@@ -42,7 +42,7 @@ from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.trends import recent_sales
 from w2v_spark.spark.session import spark_session
 
-K, LAST_DAYS = 10, 12
+K, LAST_DAYS, LEAST_BASKETS = 10, 12, 5
 EASE_PENALTIES = (50, 200, 800)
 ALS_FACTORS_AND_ALPHAS = ((16, 1), (64, 1), (64, 10))
 TESTS = ("baskets", "sessions", "updates", "customers")
@@ -81,8 +81,12 @@ def listed(lines, by="basket"):
     return lines.drop_duplicates([by, "item"]).groupby(by).item.agg(list)
 
 
-def encoded(baskets, model):
-    ids = {word: row for row, word in enumerate(model.words)}
+def catalogue(model):
+    """The items that a test may ask for and list, with their rows, which are the model's first."""
+    return {word: row for row, word in enumerate(model.words) if model.counts[row] >= LEAST_BASKETS}
+
+
+def encoded(baskets, ids):
     return Sentences.from_lists([[ids[i] for i in basket if i in ids] for basket in baskets])
 
 
@@ -147,14 +151,16 @@ def ranked(model, queries, ages=None, k=K, **rules):
 
 
 def complete(model, training, queries, hidden, is_ordered=False):
-    baskets = encoded([basket for basket in listed(training) if len(basket) > 1], model)
-    lists = {"model": [ranked(model, queries)]} | peers(baskets, queries, len(model), is_ordered)
+    ids = catalogue(model)
+    baskets = encoded([basket for basket in listed(training) if len(basket) > 1], ids)
+    lists = {"model": [ranked(model, queries, allowed=model.counts >= LEAST_BASKETS)]}
+    lists |= peers(baskets, queries, len(ids), is_ordered)
     return found_in(lists, Sentences.from_lengths(hidden, np.ones_like(hidden)))
 
 
 def hide_one(lines, model):
     held = [Held(key, items, []) for key, items in listed(lines).items()]
-    hidden = Hidden.of(held, model.words, is_ordered=False)
+    hidden = Hidden.of(held, catalogue(model), is_ordered=False)
     return hidden.queries, hidden.wanted
 
 
@@ -172,7 +178,7 @@ def basket_test(train, name, lines, splits=1):
 def session_test(train, lines):
     tests = lines.basket.map(h) % 5 == 0
     model = train(lines[~tests], order_column="place")
-    sessions = encoded(listed(lines[tests]), model).to_lists()
+    sessions = encoded(listed(lines[tests]), catalogue(model)).to_lists()
     cuts = [(ids, end) for ids in sessions for end in range(max(1, len(ids) - 8), len(ids))]
     queries = Sentences.from_lists([ids[:end] for ids, end in cuts])
     hidden = np.array([ids[end] for ids, end in cuts])
@@ -199,7 +205,8 @@ def update_test(train, lines, nights, folder):
 
 def customer_test(train, lines, cut):
     model = train(lines[lines.time < cut], time_column="time", customer_column="customer")
-    lines = lines[(lines.customer != "") & lines.item.isin(model.words)]
+    ids, allowed = catalogue(model), model.counts >= LEAST_BASKETS
+    lines = lines[(lines.customer != "") & lines.item.isin(ids)]
     past = lines[lines.time < cut].drop_duplicates(["basket", "item"]).sort_values("time")
     bought, later = listed(past, "customer"), listed(lines[lines.time >= cut], "customer")
     for repeats, test in ((False, "Retail, next new items"), (True, "Retail, next purchases")):
@@ -211,17 +218,19 @@ def customer_test(train, lines, cut):
         wanted = {who: items for who, items in wanted.items() if items}
         asked = past[past.customer.isin(wanted)].sort_values("customer", kind="stable")
         ages = asked.groupby("customer").time.rank(method="dense", ascending=False).astype(int)
-        histories = encoded(asked.groupby("customer").item.agg(list), model)
-        queries = encoded(bought[list(wanted)], model)
-        lists = {"model": [ranked(model, histories, ages.to_numpy(), repeats=repeats)]}
+        histories = encoded(asked.groupby("customer").item.agg(list), ids)
+        queries = encoded(bought[list(wanted)], ids)
+        lists = {
+            "model": [ranked(model, histories, ages.to_numpy(), repeats=repeats, allowed=allowed)]
+        }
         if repeats:
             lists["own commonest items"] = [baselines.rank_by_own(model.counts, histories, K)]
         else:
-            lists |= peers(encoded(bought, model), queries, len(model))
+            lists |= peers(encoded(bought, ids), queries, len(ids))
         lists["recent best sellers"] = [
             baselines.rank_by_popularity(recent_sales(model), queries, K)
         ]
-        report(test, found_in(lists, encoded(wanted.values(), model)), divisor=K)
+        report(test, found_in(lists, encoded(wanted.values(), ids)), divisor=K)
 
 
 @contextmanager

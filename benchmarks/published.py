@@ -33,6 +33,10 @@ def rows_of(file):
         return [line.split() for line in lines]
 
 
+def rows_in(model):
+    return {word: row for row, word in enumerate(model.words)}
+
+
 def train_on_sequences(train, sequences):
     lines = [(n, item, place) for n, own in enumerate(sequences) for place, item in enumerate(own)]
     return train(pd.DataFrame(lines, columns=["basket", "item", "place"]), order_column="place")
@@ -45,7 +49,7 @@ def report(test, method, measure, values):
 
 def places(model, sequences, **options):
     """The place from 1 of each sequence's last item, in the list for the others, or infinity."""
-    lists = ranked(model, encoded([own[:-1] for own in sequences], model), **options)
+    lists = ranked(model, encoded([own[:-1] for own in sequences], rows_in(model)), **options)
     is_hit = np.array([*model.words, ""])[lists] == np.array([own[-1:] for own in sequences])
     return np.where(is_hit.any(axis=1), is_hit.argmax(axis=1) + 1, np.inf)
 
@@ -76,7 +80,10 @@ def tafeng(train, file, validation):
     model = train(past.drop(columns="age"), time_column="order", customer_column="customer")
     histories = past.groupby("customer").item.agg(list)
     wanted = last.groupby("customer").item.agg(set)[histories.index]
-    asked, ages = encoded(histories, model), past.age[past.item.isin(model.words)].to_numpy()
+    asked, ages = (
+        encoded(histories, rows_in(model)),
+        past.age[past.item.isin(model.words)].to_numpy(),
+    )
     words = np.array([*model.words, ""])
     for method, lists in {
         "model": ranked(model, asked, ages, repeats=True),

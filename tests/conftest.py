@@ -61,6 +61,17 @@ def connect(_connect_session, monkeypatch):
     return _connect_session
 
 
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Any model is sent in several parts, and applied by joins."""
+    from w2v_spark.model import matrices
+    from w2v_spark.stages.apply import model_rows, room
+
+    monkeypatch.setattr(room, "MOST_HELD_BYTES", 0)
+    monkeypatch.setattr(matrices, "_STEP_NUMBERS", 3000)
+    monkeypatch.setattr(model_rows, "_STRETCH_PARTNERS", 50_000)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = Path(__file__).parents[2] / "shared" / "data"

@@ -5,22 +5,23 @@ from typing import Any
 
 from pyspark.sql import DataFrame, Observation, SparkSession
 
-from w2v_spark.core.text.tokenizers import libraries_for
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
+from w2v_spark.model.arguments import check_choice
 from w2v_spark.model.embedding import Pooling
-from w2v_spark.model.labels import labels_of
 from w2v_spark.model.model import Matrix
-from w2v_spark.model.recommend import Recommender, partners
 from w2v_spark.model.recommend.rules import ListRules, Rules
 from w2v_spark.model.selection import allowed_rows, warn_if_all_unknown
 from w2v_spark.settings.baskets import BasketSourceSettings, GroupingSettings
+from w2v_spark.spark.probe import probe_workers
 from w2v_spark.spark.session import session_of
 from w2v_spark.stages.apply.embed import with_vectors
 from w2v_spark.stages.apply.neighbors import nearest_words
 from w2v_spark.stages.apply.queries import queries_of
-from w2v_spark.stages.apply.recommend import Lists, answer_queries, bought_with
-from w2v_spark.stages.apply.room import check_room
+from w2v_spark.stages.apply.ranker import Ranker
+from w2v_spark.stages.apply.recommend import answer_queries, bought_with
+from w2v_spark.stages.apply.room import joins_partners, memory_of
+from w2v_spark.stages.apply.search import Method
 from w2v_spark.stages.baskets.grouping import with_baskets
 from w2v_spark.stages.baskets.ids import id_column
 from w2v_spark.stages.read.columns import text_column
@@ -52,10 +53,10 @@ def embed(
     After an action, `observation` has the counts of rows and tokens.
     """
     _check_model(model)
-    spark, settings = session_of(frame), _settings(column, grouping)
+    session_of(frame)
+    settings = _settings(column, grouping)
     if settings.customer_column:
         raise UserError("embed takes no --customer-column. Give the customer as --basket-column.")
-    check_room(spark, model, needs=libraries_for(model.tokenizer.name))
     frame = filter_rows(frame, settings)
     if settings.is_baskets:
         frame, text = with_baskets(frame, settings)
@@ -97,21 +98,14 @@ def recommend(
         raise UserError("--repeats lists a basket's own items. Give a table of baskets.")
     rows: Any = frame
     spark = rows if for_each_item else session_of(rows)
-    if (table := model.tables.get(partners.TABLE)) is not None:
-        check_room(spark, model, more_bytes=table.nbytes)
-    else:
-        # The votes' query and candidate vectors are each twice as wide as the model's.
-        check_room(spark, model, matrices=4)
+    joins = joins_partners(model, memory_of(spark), not for_each_item and rows.isStreaming)
     filters = _collected(model, only, "only"), _collected(model, exclude, "exclude")
     rules = Rules.of(model, *filters, category, skip_unknown, **listing)
-
-    def lists(history: bool) -> Lists:
-        return Lists(Recommender.of(model, popularity, history), labels_of(model), k, rules)
-
     if for_each_item:
-        return bought_with(spark, lists(history=False))
+        return bought_with(spark, model, Ranker.of(spark, model, k, rules, joins, popularity))
     queries = queries_of(filter_rows(rows, settings), settings, weight_column, rules.repeats)
-    return answer_queries(queries, lists(history=queries.ages is not None))
+    ranker = Ranker.of(spark, model, k, rules, joins, popularity, queries.ages is not None)
+    return answer_queries(queries, model, ranker)
 
 
 def neighbors(
@@ -123,16 +117,22 @@ def neighbors(
     exclude: Ids = None,
     category: Categories = None,
     matrix: Matrix = "input",
+    search: Method = "auto",
 ) -> DataFrame:
-    """The `k` nearest words of every word. The rules choose what may be listed as a neighbour."""
+    """The `k` nearest words of every word. The rules choose what may be listed as a neighbour.
+
+    `search` is "exact", "approximate", which finds at least 95% of the true neighbours, or "auto",
+    which is exact while that is quick.
+    """
+    check_choice("search", search, Method)
     _check_model(model)
     _check_k(k)
     if not _is_session(spark):
         raise UserError(f"neighbors takes a SparkSession, not a {type(spark).__name__}.")
-    check_room(spark, model)
+    probe_workers(spark, trains=False)
     filters = _collected(model, only, "only"), _collected(model, exclude, "exclude")
     allowed = allowed_rows(model, *filters, category)
-    return nearest_words(spark, model.with_matrix(matrix), k, allowed)
+    return nearest_words(spark, model.with_matrix(matrix), k, allowed, search)
 
 
 def _settings(column: str | None, grouping: dict[str, Any]) -> BasketSourceSettings:

@@ -38,7 +38,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(parts, "_PART_BYTES", 6 * 4 * 8)
     monkeypatch.setattr(layout, "_EAGER_BYTES", 100)
     monkeypatch.setattr(matrices, "_STEP_NUMBERS", 7 * 4)
-    monkeypatch.setattr(lookup, "_INDEXED", 10)
+    monkeypatch.setattr(lookup, "_MOST_IN_DICTIONARY", 10)
 
 
 @pytest.fixture

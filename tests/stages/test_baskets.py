@@ -10,7 +10,7 @@ import w2v_spark
 from w2v_spark.errors import UserError
 from w2v_spark.model.recommend.trends import recent_sales
 from w2v_spark.settings import Settings
-from w2v_spark.stages.baskets import holdout, prepare
+from w2v_spark.stages.baskets import prepare
 from w2v_spark.stages.baskets.evaluate import evaluate
 from w2v_spark.stages.baskets.grouping import group
 from w2v_spark.stages.baskets.prepare import prepare_baskets
@@ -191,13 +191,6 @@ def test_no_line_after_the_holdout_time_trains(spark):
     baskets = prepare_baskets(frame, Settings(**LINES, time_column="t", holdout_after="2024-02-01"))
     assert [row[0] for row in baskets.frame.collect()] == [["a", "b"]]
     baskets.release()
-
-
-def test_a_catalogue_too_big_to_score_is_refused_before_training(spark, monkeypatch):
-    monkeypatch.setattr(holdout, "MOST_BYTES", 10_000)
-    frame = spark.range(300).selectExpr("array(id % 3, 3 + id % 7) as items")
-    with pytest.raises(UserError, match="Scoring 10 items at 128 dimensions takes"):
-        prepare_baskets(frame, Settings(baskets=True, holdout=0.1))
 
 
 def test_a_sample_chooses_alike_in_any_row_order_and_all_baskets_train(spark, shop, monkeypatch):

@@ -124,10 +124,12 @@ def test_an_output_that_would_destroy_something_is_refused(
 
 
 def test_a_full_disk_at_the_output_is_named_and_keeps_the_old_table(spark, tmp_path, run_cli):
-    random_model(3000).save(tmp_path / "model")
+    random_model(200, 50).save(tmp_path / "model")
     write_table(spark.range(3), str(output := tmp_path / "near"))
     before, java = contents(output), spark._jvm.ProcessHandle.current().pid()
-    command = ("neighbors", tmp_path / "model", "-k", 50, "--output", output, "--overwrite")
+    (tmp_path / "in.txt").write_text("".join(f"w{n % 200} w{n // 200}\n" for n in range(9000)))
+    command = ("embed", tmp_path / "model", "--input", tmp_path / "in.txt")
+    command += ("--output", output, "--overwrite")
     limits = resource.prlimit(java, resource.RLIMIT_FSIZE)
     resource.prlimit(java, resource.RLIMIT_FSIZE, (300_000, limits[1]))
     try:
@@ -139,12 +141,12 @@ def test_a_full_disk_at_the_output_is_named_and_keeps_the_old_table(spark, tmp_p
     assert contents(output) == before
 
 
-def test_a_model_too_large_for_the_workers_is_refused_with_its_size(spark, monkeypatch):
-    model, frame = random_model(1000, 500), spark.sql("select array('w1') items")
-    monkeypatch.setattr(machine, "memory", lambda: 5 * 10**6)
-    for job, source in ((embed, frame), (recommend, frame), (neighbors, spark)):
-        with pytest.raises(UserError, match=r"1,000 words at 500 .* [28] MB a copy.* has 5 MB"):
-            job(model, source)
+def test_only_a_model_without_partners_can_be_too_large_to_recommend(spark, monkeypatch):
+    model, frame = random_model(1000, 5000), spark.sql("select array('w1') items")
+    monkeypatch.setattr(machine, "memory", lambda: (360 + 2 * 300 + 10) << 20)
+    with pytest.raises(UserError, match=r"1,000 words, this job holds 80 MB.* Train it afresh"):
+        recommend(model, frame)
+    assert embed(model, frame).first().vector == model["w1"].tolist()
 
 
 def test_a_wrong_argument_is_named(spark):
@@ -154,6 +156,7 @@ def test_a_wrong_argument_is_named(spark):
         (lambda: embed(model, frame, colum="items"), "no argument 'colum'"),
         (lambda: neighbors(model, frame), "takes a SparkSession"),
         (lambda: neighbors(model, spark, 0), "k cannot be 0"),
+        (lambda: neighbors(model, spark, search="quick"), "auto, exact or approximate"),
         (lambda: neighbors(model, spark, only=frame), "must have one column"),
         (lambda: recommend(model, spark, "items"), "table of baskets"),
         (lambda: recommend(model, frame), "already has a column 'rank'"),

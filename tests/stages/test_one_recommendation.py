@@ -1,5 +1,5 @@
-"""Every way to ask for a recommendation gives the same answer: one by one, in bulk, in a holdout,
-and from the exported table in SQLite."""
+"""Every way to ask for a recommendation gives the same answer: one by one, in bulk with or
+without joins, in a holdout, and from the exported table in SQLite."""
 
 from functools import cache
 
@@ -10,7 +10,6 @@ from benchmarks.serving import documented_lookup
 from tests.model.recommend.shops import ITEMS, aisle_model
 from w2v_spark import Settings, evaluate, load, recommend
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.model.recommend import Recommender
 from w2v_spark.model.recommend.queries import Query
 from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.stages.baskets.holdout import rank_on_spark
@@ -80,15 +79,24 @@ def in_a_holdout(spark, model, queries, is_history, rules):
     ]
     items = Sentences.from_lists([[item for item, _ in own] for own in lines])
     ages = np.array([age for own in lines for _, age in own]) if is_history else None
-    recommender = Recommender.of(model, history=is_history)
     prepared = Rules.of(model, fallback=True, **rules)
-    lists = rank_on_spark(spark, recommender, Query(items, ages=ages), K, prepared)
+    lists = rank_on_spark(spark, model, Query(items, ages=ages), K, prepared)
     return [[model.words[item] for item in own if item >= 0] for own in lists]
 
 
-@pytest.mark.parametrize("is_history", [False, True])
-@pytest.mark.parametrize("kind", ["sets", "sessions", "votes"])
-def test_single_bulk_held_out_and_exported_answers_agree(spark, tmp_path, kind, is_history):
+@pytest.mark.parametrize(
+    ("kind", "is_history", "by_joins"),
+    [
+        *(("sets", False, False), ("sets", True, True)),
+        *(("sessions", False, True), ("sessions", True, False)),
+        *(("votes", False, False), ("votes", True, False)),
+    ],
+)
+def test_single_bulk_held_out_and_exported_answers_agree(
+    spark, tmp_path, request, kind, is_history, by_joins
+):
+    if by_joins:
+        request.getfixturevalue("as_if_large")
     shop(kind).save(tmp_path / "model")
     model, queries = load(tmp_path / "model"), histories()
     if not is_history:
@@ -100,6 +108,9 @@ def test_single_bulk_held_out_and_exported_answers_agree(spark, tmp_path, kind, 
     for rules in RULES:
         single = [ask(query, K, skip_unknown=True, **rules) for query in queries]
         expected = [entries((*match, match.reason) for match in own) for own in single]
+
+        prepared = model.prepare_rules(**rules)
+        assert [ask(query, K, skip_unknown=True, rules=prepared) for query in queries] == single
 
         bulk = [[] for _ in queries]
         rows = recommend(model, frame, "query", k=K, skip_unknown=True, **rules).collect()

@@ -16,6 +16,7 @@ from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.baskets import BasketSourceSettings
 from w2v_spark.settings.reading import SourceSettings
+from w2v_spark.stages.apply.search import Method
 from w2v_spark.stages.apply.vectors import vectors_of
 from w2v_spark.stages.read.columns import plain, quoted
 from w2v_spark.stages.read.owners import table_at
@@ -59,6 +60,11 @@ class RuleSettings(Options):
 
 class NeighborsSettings(RuleSettings, VectorSettings, JobSettings):
     k: int = Field(default=10, ge=1, le=MOST_RESULTS, description="Neighbours for each word.")
+    search: Method = Field(
+        default="auto",
+        description="approximate finds 95% of the true neighbours or more. auto is exact while "
+        "that is quick.",
+    )
 
 
 class EmbedSettings(VectorSettings, JobSettings, BasketSourceSettings):
@@ -78,8 +84,8 @@ def neighbors_command(model: str, /, *, settings: NeighborsSettings) -> None:
         model: The model's folder.
     """
     with bulk_job(model, settings, []) as job:
-        rules = settings.rules(job)
-        job.write(neighbors(job.model, job.spark, settings.k, matrix=settings.matrix, **rules))
+        options = settings.rules(job) | settings.model_dump(include={"matrix", "search"})
+        job.write(neighbors(job.model, job.spark, settings.k, **options))
 
 
 @with_flags(JobSettings)

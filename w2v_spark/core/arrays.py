@@ -1,5 +1,7 @@
 """Array types, and the index arithmetic of ragged arrays."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,13 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     indices: Ints = np.repeat(starts - offsets[:-1], lengths)
     indices += np.arange(offsets[-1])
     return indices
+
+
+def runs(costs: Ints, budget: int) -> Iterator[tuple[int, int]]:
+    """The start and stop of consecutive runs of entries, whose costs add up to about the budget."""
+    numbers = (np.cumsum(costs) - costs) // budget
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+    return pairwise([*starts, len(costs)])
 
 
 def mix(values: Ints) -> Hashes:

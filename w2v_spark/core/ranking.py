@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Floats, Ints, offsets_of
 
 _LAST_ID = (1 << 32) - 1
 # How far `recommend` favours best sellers where nobody chose and nothing was fit.
@@ -28,6 +28,25 @@ def unpack(keys: Ints) -> tuple[Ints, Floats]:
     """The ids, with -1 for those left out, and their scores."""
     ids = np.where(keys < 0, -1, _LAST_ID - (keys & _LAST_ID))
     return ids, (keys >> 32).astype(np.int32).view(np.float32)
+
+
+def best_of_each(owners: Ints, ids: Ints, scores: Floats, widths: Ints | int) -> tuple[Ints, Ints]:
+    """The entries with each owner's `widths` highest scores, in order, and their ranks from 0.
+
+    The entries may come in any order. Scores are compared as float32, and ties go to the lower id.
+    """
+    if not len(owners):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    bits = (scores.astype(np.float32) + np.float32(0)).view(np.int32)
+    keys = owners.astype(np.int64) << 32 | 0x7FFFFFFF - (bits ^ bits >> 31 & 0x7FFFFFFF).astype(int)
+    sizes = np.bincount(owners)
+    kept = np.minimum(sizes, widths if np.isscalar(widths) else np.asarray(widths)[: len(sizes)])
+    # A plain sort is many times quicker than one by two keys, so it thins the entries first.
+    limits = np.sort(keys)[sizes.cumsum() - sizes + kept - 1]
+    rows = np.flatnonzero(keys <= limits[owners])
+    rows = rows[np.lexsort((ids[rows], keys[rows]))]
+    ranks = np.arange(len(rows)) - offsets_of(np.bincount(own := owners[rows]))[own]
+    return rows[ranks < kept[own]], ranks[ranks < kept[own]]
 
 
 def hits(ranked: Ints, wanted: Ints) -> Floats:

@@ -49,7 +49,7 @@ class Sentences:
         return Sentences(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, chosen: Ints) -> "Sentences":
-        lengths = self.lengths[chosen]
+        lengths = self.offsets[1:][chosen] - self.offsets[:-1][chosen]
         return Sentences.from_lengths(self.ids[ranges(self.offsets[chosen], lengths)], lengths)
 
     def keep_tokens(self, kept: Bools) -> "Sentences":

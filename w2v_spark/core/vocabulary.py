@@ -73,4 +73,7 @@ class WordIndex:
 
 
 def _hashes(words: pa.Array) -> Hashes:
-    return Sentences(*to_bytes(words)).hashes()
+    data, offsets = to_bytes(words)
+    filled, hashes = np.flatnonzero(np.diff(offsets)), np.zeros(len(words), np.uint64)
+    hashes[filled] = Sentences(data, np.append(offsets[filled], len(data))).hashes()
+    return hashes

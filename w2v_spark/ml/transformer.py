@@ -11,7 +11,7 @@ from pyspark.ml.linalg import Vector
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.pandas.functions import pandas_udf
-from pyspark.sql.types import ArrayType, StringType
+from pyspark.sql.types import ArrayType, FloatType, StringType, StructType
 
 from w2v_spark.errors import UserError
 from w2v_spark.ml.messages import naming_params
@@ -19,11 +19,14 @@ from w2v_spark.ml.params import Word2VecParams
 from w2v_spark.ml.persistence import ModelReader, StageWriter
 from w2v_spark.model import Model
 from w2v_spark.model.columns import vector_column
-from w2v_spark.model.embedding import embed_column
+from w2v_spark.model.embedding import Embedded, embed_column
 from w2v_spark.spark.cluster import is_connect
-from w2v_spark.spark.share import Shared
-from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks, share_model
-from w2v_spark.stages.apply.room import check_room
+from w2v_spark.stages.apply.bulk import COMPUTED
+from w2v_spark.stages.apply.embedder import Embedder
+from w2v_spark.stages.apply.vectors import sent_vectors
+
+_KEY = "_w2v_tokens"
+_BOTH = StructType().add("mean", ArrayType(FloatType())).add("composed", ArrayType(StringType()))
 
 
 class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], MLWritable):
@@ -37,7 +40,7 @@ class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], ML
         self.model = model
         self._setDefault(vectorSize=model.dim, subwords=model.subwords is not None)
         # `copy` is shallow, so every copy of this stage sends the model once to a session.
-        self._sent: dict[str, Shared[Model]] = {}
+        self._sent: dict[tuple[str, bool], Embedder] = {}
 
     def __repr__(self) -> str:
         size = f"numWords={len(self.model)}, vectorSize={self.model.dim}"
@@ -45,18 +48,8 @@ class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], ML
 
     def getVectors(self) -> DataFrame:
         """A row for each word, with the columns `word` and `vector`."""
-        spark, step = SparkSession.active(), max(1, BLOCK_NUMBERS // self.model.dim)
-
-        def block(model: Model, start: int) -> pa.RecordBatch:
-            words = model.word_array[start : start + step].cast(pa.string())
-            vectors = vector_column(model.vectors[start : start + step])
-            return pa.RecordBatch.from_pydict({"word": words, "vector": vectors})
-
-        size = len(self.model)
-        blocks = spark.range(0, size, step, -(-size // step))
-        schema = "word string, vector array<float>"
-        rows = from_blocks(self._shared(spark), blocks, block, schema)
-        return rows.withColumn("vector", array_to_vector(rows["vector"]))
+        rows = sent_vectors(SparkSession.active(), self.model)
+        return rows.select("word", array_to_vector(rows["vector"]).alias("vector"))
 
     def findSynonyms(self, word: str | Vector | Iterable[float], num: int) -> DataFrame:
         """`findSynonymsArray` as the columns `word` and `similarity`."""
@@ -87,34 +80,53 @@ class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], ML
             if (name := self.getOrDefault(param)) in taken:
                 raise UserError(f"There is already a column '{name}'. Set another {param}.")
             taken.append(name)
-        shared = self._shared(spark)
+        embedder = self._embedder(spark, dataset.isStreaming)
+        if embedder.vectors is None:
+            shared, rows = embedder.shared, dataset
 
-        def means(column: pa.Array) -> pa.Array:
-            embedded = embed_column(shared.value, column, "mean")
-            vectors = embedded.vectors
-            # As in MLlib, an unknown token counts as a zero vector.
-            vectors *= (embedded.known / np.maximum(embedded.tokens, 1))[:, None]
-            return vector_column(vectors).cast(pa.list_(pa.float32()))
+            def of_tokens(column_of: Callable[[Embedded], pa.Array], kind: str) -> Column:
+                def compute(column: pa.Array) -> pa.Array:
+                    return column_of(embed_column(shared.value, column, "mean"))
 
-        def composed(column: pa.Array) -> pa.Array:
-            return embed_column(shared.value, column, "mean").composed.cast(pa.list_(pa.string()))
+                return _applied(spark, compute, kind, tokens)
 
-        vectors = array_to_vector(_applied(spark, means, "array<float>", tokens))
+            means, composed = (
+                of_tokens(_means, "array<float>"),
+                of_tokens(_composed, "array<string>"),
+            )
+        else:
+            # A join back to the dataset leaves its other columns and their lineage alone.
+            distinct = dataset.select(tokens.alias(_KEY)).distinct()
+            found = embedder.with_column(distinct, distinct[_KEY], "mean", _BOTH, _both)
+            rows = dataset.join(found, tokens.eqNullSafe(functions.col(_KEY)), "left")
+            means, composed = (functions.col(COMPUTED)[name] for name in _BOTH.names)
         size = {"ml_attr": {"num_attrs": self.model.dim}}
-        added = [vectors.alias(self.getOutputCol(), metadata=size)]
+        added = [array_to_vector(means).alias(self.getOutputCol(), metadata=size)]
         if self.isDefined("composedCol"):
-            words = _applied(spark, composed, "array<string>", tokens)
-            added.append(words.alias(self.getComposedCol()))
-        return dataset.select("*", *added)
+            added.append(composed.alias(self.getComposedCol()))
+        return rows.select("*", *added).drop(_KEY, COMPUTED)
 
-    def _shared(self, spark: SparkSession) -> Shared[Model]:
+    def _embedder(self, spark: SparkSession, is_stream: bool) -> Embedder:
         # A Connect server keeps the files of each of its sessions apart.
         session: Any = spark
-        key = session.session_id if is_connect(spark) else session.conf.get("spark.app.id")
-        if key not in self._sent:
-            check_room(spark, self.model)
-            self._sent[key] = share_model(spark, self.model.with_matrix("input"))
+        name = session.session_id if is_connect(spark) else session.conf.get("spark.app.id")
+        if (key := (name, is_stream)) not in self._sent:
+            self._sent[key] = Embedder.of(spark, self.model.with_matrix("input"), is_stream)
         return self._sent[key]
+
+
+def _means(embedded: Embedded) -> pa.Array:
+    # As in MLlib, an unknown token counts as a zero vector.
+    vectors = embedded.vectors * (embedded.known / np.maximum(embedded.tokens, 1))[:, None]
+    return vector_column(vectors).cast(pa.list_(pa.float32()))
+
+
+def _composed(embedded: Embedded) -> pa.Array:
+    return embedded.composed.cast(pa.list_(pa.string()))
+
+
+def _both(embedded: Embedded) -> pa.Array:
+    return pa.StructArray.from_arrays([_means(embedded), _composed(embedded)], _BOTH.names)
 
 
 def _applied(

@@ -15,8 +15,7 @@ from w2v_spark.model import Model
 from w2v_spark.model.manifest import Manifest
 from w2v_spark.settings import Settings
 from w2v_spark.spark.probe import probe_workers
-from w2v_spark.spark.share import share
-from w2v_spark.stages.apply.bulk import COMPUTED, lists_of, with_computed
+from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, COMPUTED, Block, lists_of, with_computed
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +25,16 @@ def untrained_model(texts: DataFrame, settings: Settings, reason: str) -> Model:
     spark, is_array = texts.sparkSession, isinstance(texts.schema[0].dataType, ArrayType)
     tokenizer = Tokenizer("tokens") if is_array else Tokenizer()
 
-    def tokenize(tokenizer: Tokenizer, column: pa.Array) -> pa.Array:
-        block = tokenizer.tokenize_rows(column)
+    def tokenize(rows: Block) -> Block:
+        block = tokenizer.tokenize_rows(rows[1])
         tokens = block.words.take(to_arrow(block.sentences.ids)).cast(pa.string())
-        return lists_of(block.sentences.lengths, tokens)
+        return rows[0], lists_of(block.sentences.lengths, tokens)
 
     probe_workers(spark, trains=False)
-    kind, shared = ArrayType(StringType()), share(spark, tokenizer)
-    tokens = with_computed(texts, texts["text"], kind, shared, tokenize, 1)
+    kind = ArrayType(StringType())
+    tokens = with_computed(
+        texts, texts["text"], kind, lambda rows: rows.map(tokenize), BLOCK_NUMBERS
+    )
     counted = tokens.select(sql.explode(COMPUTED).alias("word")).groupBy("word").count()
     rows = counted.where(counted["count"] >= settings.min_count).collect()
     kept = sorted((-count, word) for word, count in rows)[: settings.max_vocab]

@@ -121,6 +121,11 @@ class Contents:
         rows: Rows | None = vars(self)["plain_vectors"]
         return rows
 
+    @property
+    def trained_rows(self) -> Rows:
+        """The input vectors that the output vectors were trained against, before any subwords."""
+        return self.input_rows if self.plain_rows is None else self.plain_rows
+
     @cached_property
     def inferred(self) -> int:
         """How many of the last rows belong to items that never trained."""
@@ -154,7 +159,7 @@ class Contents:
     def as_trained(self) -> Self:
         """The model without subwords and inferred items, which is what an update starts from."""
         changes: dict[str, Any] = {"subwords": None, "plain_vectors": None}
-        vectors = self.input_rows if self.plain_rows is None else self.plain_rows
+        vectors = self.trained_rows
         if self.items is not None and self.inferred:
             size, outputs = len(self) - self.inferred, self.output_rows
             vectors = between(vectors, 0, size)

@@ -7,10 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from w2v_spark.core.arrays import Floats, Ints
-from w2v_spark.core.text.buffers import to_arrow
+from w2v_spark.core.text.block import TokenBlock
+from w2v_spark.core.text.buffers import to_arrow, to_bytes
+from w2v_spark.core.text.tokenizers import holds_lists
 from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import as_word, check_choice
 from w2v_spark.model.contents import Contents
+from w2v_spark.model.matrices import RowSource
 from w2v_spark.model.pooling import mean_vectors
 
 Pooling = Literal["mean", "weighted"]
@@ -20,32 +23,52 @@ class Embedded(NamedTuple):
     """For each row: its mean vector, how many tokens have a vector, and how many there are.
 
     `composed` lists each row's tokens that the model lacks, and that subwords gave a vector.
+    `is_garbled` says whether any of the column's text was not UTF-8.
     """
 
     vectors: Floats
     known: Ints
     tokens: Ints
     composed: pa.Array
+    is_garbled: bool
+
+
+class Tokens(NamedTuple):
+    """A column's tokens, and the model's row for each of the block's words, or -1."""
+
+    block: TokenBlock
+    rows: Ints
+    is_garbled: bool
+
+    @classmethod
+    def of(cls, model: Contents, column: pa.Array) -> "Tokens":
+        block = model.tokenizer.tokenize_rows(column)
+        if model.phrases is not None:
+            block = model.phrases.apply(block)
+        content = to_bytes(column.flatten() if holds_lists(column) else column)[0]
+        is_garbled = "\ufffd" in content.tobytes().decode(errors="replace")
+        return cls(block, model._lookup.rows_of(block.words), is_garbled)
 
 
 def embed_column(model: Contents, column: pa.Array, pooling: Pooling) -> Embedded:
     """Embed an Arrow column of strings or of token arrays."""
+    return pool(model, Tokens.of(model, column), model.vectors, pooling)
+
+
+def pool(model: Contents, tokens: Tokens, source: RowSource, pooling: Pooling) -> Embedded:
+    """`source` need have only the vectors of the tokens' rows."""
     check_choice("pooling", pooling, Pooling)
-    weights = model._weights if pooling == "weighted" else None
-    block = model.tokenizer.tokenize_rows(column)
-    if model.phrases is not None:
-        block = model.phrases.apply(block)
-    ids = np.array([model._lookup.ids.get(word, -1) for word in block.words.to_pylist()], np.int32)
-    matrix, is_composed = model.vectors, np.zeros(len(ids), np.bool_)
-    if model.subwords is not None and (ids < 0).any():
-        # From here on a word's id is its place in the block.
-        unseen = np.flatnonzero(ids < 0)
-        matrix = matrix[ids]
-        matrix[unseen], is_composed[unseen] = model.subwords.compose(
-            block.words.take(to_arrow(unseen))
-        )
-        weights = None if weights is None else np.where(ids < 0, np.float32(1), weights[ids])
-        ids = np.where((ids >= 0) | is_composed, np.arange(len(ids)), -1)
+    block, rows, is_garbled = tokens
+    # From here on a word's id is its place in the block.
+    matrix, is_composed = np.zeros((len(rows), model.dim), np.float32), np.zeros(len(rows), bool)
+    matrix[rows >= 0] = source[rows[rows >= 0]]
+    if model.subwords is not None and len(unseen := np.flatnonzero(rows < 0)):
+        unseen_words = block.words.take(to_arrow(unseen))
+        matrix[unseen], is_composed[unseen] = model.subwords.compose(unseen_words)
+    weights = None
+    if pooling == "weighted":
+        weights = np.where(rows < 0, np.float32(1), model._weights[rows])
+    ids = np.where((rows >= 0) | is_composed, np.arange(len(rows)), -1)
     known = block.sentences.translate(ids)
     made = block.sentences.keep_tokens(is_composed[block.sentences.ids])
     composed = pa.ListArray.from_arrays(
@@ -53,7 +76,7 @@ def embed_column(model: Contents, column: pa.Array, pooling: Pooling) -> Embedde
         block.words.take(to_arrow(made.ids)).cast(pa.string()),
     )
     vectors = mean_vectors(known, matrix, weights)
-    return Embedded(vectors, known.lengths, block.sentences.lengths, composed)
+    return Embedded(vectors, known.lengths, block.sentences.lengths, composed, is_garbled)
 
 
 def text_column(texts: Any) -> pa.Array:

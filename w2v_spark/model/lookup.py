@@ -6,22 +6,24 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from w2v_spark.core.arrays import Ints
-from w2v_spark.core.text.buffers import strings
+from w2v_spark.core.arrays import Ints, offsets_of
+from w2v_spark.core.text.buffers import places_in, strings, to_arrow, to_numpy
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tokenizers import Tokenizer
+from w2v_spark.core.vocabulary import WordIndex
 from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import Word, as_word
 
-# An index costs over 100 bytes a word, so a vocabulary larger than this is scanned at first.
-_INDEXED, _SCANS = 1_000_000, 100
+# A dictionary costs over 100 bytes a word. A larger vocabulary than this gets a compact index,
+# and is simply scanned for the first few words.
+_MOST_IN_DICTIONARY, _SCANS = 200_000, 8
 # Near spellings are sought among this many frequent words, so that a refusal is quick.
 _SUGGESTIBLE = 100_000
 
@@ -33,6 +35,27 @@ class UnknownWordError(UserError, KeyError):
 
 
 @dataclass(frozen=True, eq=False)
+class Groups:
+    """Rows with the same value in a column of `items`. `numbers` has each row's group, or -1.
+
+    `named` has each group's number, under its `loosely` written value.
+    """
+
+    numbers: Ints
+    named: dict[str, int]
+
+    def members(self, value: str) -> Ints:
+        if (number := self.named.get(loosely(value))) is None:
+            return self.numbers[:0]
+        rows, offsets = self._sorted
+        return rows[offsets[number + 1] : offsets[number + 2]]
+
+    @cached_property
+    def _sorted(self) -> tuple[Ints, Ints]:
+        return np.argsort(self.numbers, kind="stable"), offsets_of(np.bincount(self.numbers + 1))
+
+
+@dataclass(frozen=True, eq=False)
 class Lookup:
     """Finds the rows of `words`, an Arrow array of large strings."""
 
@@ -41,18 +64,20 @@ class Lookup:
     items: pa.Table | None
     phrases: Phrases | None = None
     _searches: Iterator[int] = field(default_factory=count)
-    _groups: dict[str, Ints] = field(default_factory=dict)
+    _groups: dict[str, Groups] = field(default_factory=dict)
 
-    @cached_property
-    def ids(self) -> dict[str, int]:
-        return dict(zip(self.words.to_pylist(), range(len(self.words)), strict=True))
+    def rows_of(self, words: pa.Array) -> Ints:
+        """The row of each of these distinct words, spelt exactly so, or -1."""
+        if len(self.words) > _MOST_IN_DICTIONARY:
+            return self._index.ids_of(words.cast(self.words.type))
+        return np.array([self._ids.get(word, -1) for word in words.to_pylist()], np.int32)
 
     def find(self, word: Word) -> int | None:
         """The word as typed, as the tokenizer spells it, as an item's name, or as `embed` would."""
         word = _readable(word)
         if (found := self._find_whole(word)) is not None:
             return found
-        if self.tokenizer.name not in ("unicode", "chinese") or loosely(word) in self._named:
+        if self.tokenizer.name not in ("unicode", "chinese") or len(self._named(word)):
             return None
         # Without its sign or symbol, `C++` or `-1` would be another word.
         if re.search(r"[+#$%@]|^-", word):
@@ -63,14 +88,25 @@ class Lookup:
 
     def find_all(self, words: list[str]) -> Ints:
         """The row of each id or name, or -1. None is split into tokens."""
-        found = (self._find_whole(_readable(word)) for word in words)
-        return np.array([-1 if row is None else row for row in found], np.int64)
+        readable = list(map(_readable, words))
+        distinct = pc.dictionary_encode(strings(readable))
+        rows: Ints = self.rows_of(distinct.dictionary).astype(int)[to_numpy(distinct.indices)]
+        if not len(missed := np.flatnonzero(rows < 0)):
+            return rows
+        respelt = pc.dictionary_encode(
+            strings(self.tokenizer.normalize(readable[n]) for n in missed)
+        )
+        rows[missed] = self.rows_of(respelt.dictionary)[to_numpy(respelt.indices)]
+        for number in np.flatnonzero(rows < 0).tolist():
+            if len(named := self._named(readable[number])) == 1:
+                rows[number] = named[0]
+        return rows
 
     def require(self, word: Word) -> int:
         if (found := self.find(word)) is not None:
             return found
         word = as_word(word)
-        if sharing := self._named.get(loosely(word)):
+        if sharing := self.words.take(to_arrow(self._named(word)[:5])).to_pylist():
             raise UserError(f"Several items are named {word!r}. Use one of {_listed(sharing)}.")
         near = self._near_spellings(word)
         remedy = f"Did you mean {_listed(near)}?" if near else "It may have been under --min-count."
@@ -80,71 +116,66 @@ class Lookup:
         """How the vocabulary would spell a word that it lacks."""
         return self.tokenizer.normalize(_readable(word))
 
-    @cached_property
-    def categories(self) -> dict[str, Ints]:
-        """The rows in each category, under its `loosely` written name."""
-        members: dict[str, list[int]] = {}
-        for category, word in self._described("category"):
-            members.setdefault(category, []).append(self.ids[word])
-        return {category: np.array(rows) for category, rows in members.items()}
-
-    def groups(self, column: str) -> Ints:
-        """For each row, a number that stands for its value in this column of `items`, or -1."""
+    def groups(self, column: str) -> Groups:
         if column not in self._groups:
-            numbers: dict[str, int] = {}
-            groups = np.full(len(self.words), -1, np.int32)
-            for value, word in self._described(column):
-                groups[self.ids[word]] = numbers.setdefault(value, len(numbers))
-            self._groups[column] = groups
+            numbers, named = np.full(len(self.words), -1, np.int32), dict[str, int]()
+            if self.items is not None and column in self.items.column_names:
+                values, rows = self.items[column].combine_chunks(), self._item_rows
+                described = np.flatnonzero(rows >= 0)
+                described = described[to_numpy(values.is_valid())[rows[described]]]
+                distinct = pc.dictionary_encode(values.take(to_arrow(rows[described])))
+                spelt = (loosely(str(value)) for value in distinct.dictionary.to_pylist())
+                own = np.array([named.setdefault(value, len(named)) for value in spelt], np.int32)
+                numbers[described] = own[to_numpy(distinct.indices)]
+            self._groups[column] = Groups(numbers, named)
         return self._groups[column]
 
-    def describe(self, word: str) -> dict[str, Any]:
+    def describe(self, row: int | None) -> dict[str, Any]:
         if self.items is None:
             return {}
-        columns, row = self.items.drop_columns("word"), self._item_rows.get(word)
-        if row is None:
+        columns = self.items.drop_columns("word")
+        if row is None or self._item_rows[row] < 0:
             return dict.fromkeys(columns.column_names)
-        return dict(columns.slice(row, 1).to_pylist()[0])
+        return dict(columns.slice(self._item_rows[row], 1).to_pylist()[0])
 
     def _find_whole(self, word: str) -> int | None:
         if (found := self._row(word)) is not None:
             return found
         if (found := self._row(self.tokenizer.normalize(word))) is not None:
             return found
-        named = self._named.get(loosely(word), [])
-        return self._row(named[0]) if len(named) == 1 else None
+        return int(named[0]) if len(named := self._named(word)) == 1 else None
 
     def _row(self, word: str) -> int | None:
-        if len(self.words) > _INDEXED and "ids" not in vars(self) and next(self._searches) < _SCANS:
+        if len(self.words) <= _MOST_IN_DICTIONARY:
+            return self._ids.get(word)
+        if next(self._searches) < _SCANS:
             row = pc.index(self.words, strings([word])[0]).as_py()
-            return None if row < 0 else int(row)
-        return self.ids.get(word)
+        else:
+            row = self.rows_of(strings([word]))[0]
+        return None if row < 0 else int(row)
+
+    def _named(self, name: str) -> Ints:
+        return self.groups("name").members(name)
 
     @cached_property
-    def _item_rows(self) -> dict[str, int]:
-        listed = [] if self.items is None else self.items["word"].to_pylist()
-        return {word: row for row, word in enumerate(listed)}
+    def _ids(self) -> dict[str, int]:
+        return dict(zip(self.words.to_pylist(), range(len(self.words)), strict=True))
 
     @cached_property
-    def _named(self) -> dict[str, list[str]]:
-        named: dict[str, list[str]] = {}
-        for name, word in self._described("name"):
-            named.setdefault(name, []).append(word)
-        return named
+    def _index(self) -> WordIndex:
+        return WordIndex.of(self.words)
 
-    def _described(self, column: str) -> Iterator[tuple[str, str]]:
-        """Each value of a column of `items`, `loosely` written, with the word that has it."""
-        if self.items is not None and column in self.items.column_names:
-            values = self.items[column].to_pylist()
-            for word, row in self._item_rows.items():
-                if values[row] is not None and word in self.ids:
-                    yield loosely(str(values[row])), word
+    @cached_property
+    def _item_rows(self) -> Ints:
+        """For each word, its row in `items`, or -1."""
+        assert self.items is not None
+        return places_in(self.words, self.items["word"].cast(self.words.type).combine_chunks())
 
     def _near_spellings(self, word: str) -> list[str]:
         wanted, slack = _bare(word), 2 + len(word) // 5
         spellings: dict[str, list[str]] = {}
         frequent = self.words[:_SUGGESTIBLE].to_pylist()
-        for known in islice((*self._named, *frequent), _SUGGESTIBLE):
+        for known in islice(chain(self.groups("name").named, frequent), _SUGGESTIBLE):
             if abs(len(known) - len(wanted)) <= slack:
                 spellings.setdefault(_bare(known), []).append(known)
         close = difflib.get_close_matches(wanted[:200], spellings, n=3, cutoff=0.65)

@@ -1,11 +1,15 @@
 """Matrices that may be too large for memory, and reading a part of one."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import IO, Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.model.search import unit_rows
 
 # The most numbers that are asked of a stored matrix at once.
 _STEP_NUMBERS = 1 << 22
@@ -19,6 +23,12 @@ class StoredMatrix(Protocol):
 
     def rows(self, start: int, stop: int) -> Floats:
         """These rows, which the caller must not change. `0 <= start < stop <= shape[0]`."""
+
+
+class RowSource(Protocol):
+    """An array, or anything else that gives the rows of some ids."""
+
+    def __getitem__(self, ids: Ints, /) -> Floats: ...
 
 
 Rows = Floats | StoredMatrix
@@ -61,21 +71,48 @@ def take_rows(matrix: Rows, ids: Ints) -> Floats:
     if isinstance(matrix, np.ndarray):
         return matrix[ids]
     taken = np.empty((len(ids), matrix.shape[1]), np.float32)
-    stretches = ids // step_of(matrix)
-    for stretch in np.unique(stretches):
-        here = stretches == stretch
-        start = int(ids[here].min())
-        taken[here] = matrix.rows(start, int(ids[here].max()) + 1)[ids[here] - start]
+    order = np.argsort(ids)
+    cuts = np.flatnonzero(np.diff(ids[order] // step_of(matrix))) + 1
+    for here in filter(len, np.split(order, cuts)):
+        start = int(ids[here[0]])
+        taken[here] = matrix.rows(start, int(ids[here[-1]]) + 1)[ids[here] - start]
     return taken
+
+
+def stretches(matrix: Rows, limit: int | None = None) -> Iterator[tuple[int, Floats]]:
+    """The first `limit` rows, some at a time, each time with the id of the first."""
+    size, step = min(matrix.shape[0], limit or matrix.shape[0]), step_of(matrix)
+    for start in range(0, size, step):
+        yield start, read_rows(matrix, start, min(size, start + step))
 
 
 def whole(matrix: Rows) -> Floats:
     if isinstance(matrix, np.ndarray):
         return matrix
-    read, step = np.empty(matrix.shape, np.float32), step_of(matrix)
-    for start in range(0, len(read), step):
-        read[start : start + step] = read_rows(matrix, start, start + step)
+    read = np.empty(matrix.shape, np.float32)
+    for start, rows in stretches(matrix):
+        read[start : start + len(rows)] = rows
     return read
+
+
+def at_unit_length(matrix: Rows) -> StoredMatrix:
+    """`unit_rows(matrix)`, with nothing read."""
+    return _AtUnitLength(matrix)
+
+
+def added(first: Rows, second: Rows) -> Rows:
+    """`first + second`, with nothing read."""
+    are_arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
+    return whole(_Added(first, second)) if are_arrays else _Added(first, second)
+
+
+@contextmanager
+def in_temporary_file(matrix: Rows) -> Iterator[StoredMatrix]:
+    """A copy from which `take_rows` reads scattered rows quickly."""
+    with tempfile.TemporaryFile(prefix="w2v-spark-") as file:
+        file.writelines(rows.tobytes() for _, rows in stretches(matrix))
+        file.flush()
+        yield _InFile(file, (matrix.shape[0], matrix.shape[1]))
 
 
 def between(matrix: Rows, start: int, stop: int) -> Rows:
@@ -142,3 +179,38 @@ class _Rotated:
 
     def rows(self, start: int, stop: int) -> Floats:
         return self.matrix.rows(start, stop) @ self.rotation
+
+
+@dataclass(frozen=True, eq=False)
+class _AtUnitLength:
+    matrix: Rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[0], self.matrix.shape[1]
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return unit_rows(read_rows(self.matrix, start, stop))
+
+
+@dataclass(frozen=True, eq=False)
+class _Added:
+    first: Rows
+    second: Rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.first.shape[0], self.first.shape[1]
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return read_rows(self.first, start, stop) + read_rows(self.second, start, stop)
+
+
+@dataclass(frozen=True, eq=False)
+class _InFile:
+    file: IO[bytes]
+    shape: tuple[int, int]
+
+    def rows(self, start: int, stop: int) -> Floats:
+        width = self.shape[1]
+        return np.memmap(self.file, np.float32, "r", 4 * width * start, (stop - start, width))

@@ -1,5 +1,6 @@
 """A trained model, with its query methods."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -19,7 +20,7 @@ from w2v_spark.model.fits.items import new_item_fields
 from w2v_spark.model.fits.words import subword_fields
 from w2v_spark.model.folder.publishing import publish
 from w2v_spark.model.keyed_vectors import from_keyed_vectors, to_keyed_vectors
-from w2v_spark.model.matrices import read_rows
+from w2v_spark.model.matrices import added, at_unit_length, read_rows, whole
 from w2v_spark.model.recommend import Recommender
 from w2v_spark.model.recommend.inferred import inferred_partners
 from w2v_spark.model.recommend.queries import Basket, Query, basket_query, history_query
@@ -94,7 +95,7 @@ class Model(Contents):
         own = {"word": spelt, "count": 0 if row is None else int(self.counts[row])}
         if self.subwords is not None:
             own["composed"] = row is None
-        return own | self._lookup.describe(spelt)
+        return own | self._lookup.describe(row)
 
     def most_similar(
         self,
@@ -164,7 +165,8 @@ class Model(Contents):
         exclude: Choice = None,
         category: Choice = None,
         skip_unknown: bool = False,
-        **rules: Unpack[ListRules],
+        rules: Rules | None = None,
+        **listing: Unpack[ListRules],
     ) -> list[Recommendation]:
         """What is bought with these items, given oldest first or as a mapping to weights.
 
@@ -177,9 +179,10 @@ class Model(Contents):
             same="category"       only items of a category, or "family", that the query has
             other="category"      only items of one that it does not have
             sold_within=30        only items that sold in the model's last so many days
+            rules=prepared        in place of all filters and rules: what `prepare_rules` gave
         """
         query = basket_query(self._lookup, basket, skip_unknown)
-        prepared = Rules.of(self, only, exclude, category, fallback=True, **rules)
+        prepared = self._rules(rules, only, exclude, category, listing)
         return self._recommended(query, k, popularity, prepared, history=False)
 
     def next_purchases(
@@ -192,15 +195,32 @@ class Model(Contents):
         exclude: Choice = None,
         category: Choice = None,
         skip_unknown: bool = False,
-        **rules: Unpack[ListRules],
+        rules: Rules | None = None,
+        **listing: Unpack[ListRules],
     ) -> list[Recommendation]:
         """What a customer with these orders, the oldest first, may buy next.
 
         What they have bought is left out, unless `repeats=True`. See `recommend` for the keywords.
         """
         query = history_query(self._lookup, orders, skip_unknown)
-        prepared = Rules.of(self, only, exclude, category, fallback=True, **rules)
+        prepared = self._rules(rules, only, exclude, category, listing)
         return self._recommended(query, k, popularity, prepared, history=True)
+
+    def prepare_rules(
+        self,
+        *,
+        only: Choice = None,
+        exclude: Choice = None,
+        category: Choice = None,
+        **listing: Unpack[ListRules],
+    ) -> Rules:
+        """These keywords of `recommend`, worked out once, for its `rules` in any number of queries.
+
+        >>> rules = shop.prepare_rules(only=in_stock, max_per_family=1)
+        >>> shop.recommend(cart, rules=rules)
+        """
+        rules = Rules.of(self, only, exclude, category, fallback=True, **listing)
+        return dataclasses.replace(rules, made_for=self._identity)
 
     def embed(self, text: str | Sequence[Word], pooling: Pooling = "mean") -> Floats:
         """The mean vector of the words in a text or list of tokens; zeros if none has a vector."""
@@ -222,13 +242,13 @@ class Model(Contents):
         queried = self.with_changes(output_vectors=None, plain_vectors=None, tree=None, tables={})
         if matrix == "input":
             return queried
-        if (outputs := self.output_vectors) is None:
+        if (outputs := self.output_rows) is None:
             raise UserError(
                 "This model has no output vectors, as it was imported or trained with "
                 "hierarchical softmax. Use the matrix 'input'."
             )
         if matrix == "sum":
-            outputs = outputs + (self.vectors if self.plain_vectors is None else self.plain_vectors)
+            outputs = added(outputs, self.trained_rows)
         return queried.with_changes(vectors=outputs, subwords=None)
 
     def with_subwords(self) -> "Model":
@@ -261,12 +281,16 @@ class Model(Contents):
         return cls(**from_keyed_vectors(vectors, tokenizer))
 
     @cached_property
+    def _identity(self) -> object:
+        return object()
+
+    @cached_property
     def _unit(self) -> Floats:
-        return unit_rows(self.vectors)
+        return whole(at_unit_length(self.input_rows))
 
     @cached_property
     def _latest_recommender(self) -> dict[tuple[float | None, bool], Recommender]:
-        """Only one is kept, since each is larger than the model."""
+        """Only one is kept, since one that has no partners is larger than the model."""
         return {}
 
     def _resolve(self, word: Word) -> tuple[Floats, int | None]:
@@ -277,6 +301,13 @@ class Model(Contents):
                 return vectors[0], None
         row = self._lookup.require(word)
         return np.array(read_rows(self.input_rows, row, row + 1)[0]), row
+
+    def _resolve_unit(self, word: Word) -> tuple[Floats, int | None]:
+        """The same at length 1. Once `_unit` is there, a stored matrix need not be read again."""
+        if "_unit" in vars(self) and (row := self._lookup.find(word)) is not None:
+            return self._unit[row], row
+        vector, row = self._resolve(word)
+        return unit_rows(vector), row
 
     def _combine(self, positive: Terms, negative: Terms = None) -> _Direction:
         signed = [
@@ -289,8 +320,7 @@ class Model(Contents):
         total, given = np.zeros(self.dim), []
         for term, weight in signed:
             if isinstance(term, str):
-                vector, row = self._resolve(term)
-                term = unit_rows(vector)
+                term, row = self._resolve_unit(term)
                 given += [] if row is None else [row]
             total += weight * term
         return _Direction(unit_rows(total), given)
@@ -304,13 +334,35 @@ class Model(Contents):
         ids, scores = top_k(directions, self._unit, checked_k(k), (askers, banned), allowed)
         return list(map(self._matches, ids, np.clip(scores, -1, 1)))
 
+    def _rules(
+        self,
+        rules: Rules | None,
+        only: Choice,
+        exclude: Choice,
+        category: Choice,
+        listing: ListRules,
+    ) -> Rules:
+        if rules is None:
+            return self.prepare_rules(only=only, exclude=exclude, category=category, **listing)
+        if listing or any(rule is not None for rule in (only, exclude, category)):
+            raise UserError(
+                "`rules` takes the place of the other rules. Give all to prepare_rules."
+            )
+        if not isinstance(rules, Rules) or rules.made_for is not self._identity:
+            raise UserError("These are not this model's rules. Make them with its prepare_rules.")
+        return rules
+
     def _recommended(
         self, query: Query, k: int, popularity: float | None, rules: Rules, history: bool
     ) -> list[Recommendation]:
         latest = self._latest_recommender
         if (recommender := latest.get((popularity, history))) is None:
+            earlier = next(iter(latest.values()), None)
+            recommender = (earlier.weighted if earlier else Recommender.of)(
+                self, popularity, history
+            )
             latest.clear()
-            recommender = latest[popularity, history] = Recommender.of(self, popularity, history)
+            latest[popularity, history] = recommender
         ids, scores, reasons = (row[0] for row in recommender.rank(query, checked_k(k), rules))
         listed = [Recommendation(*match) for match in self._matches(ids, scores)]
         for match, reason in zip(listed, reasons.tolist(), strict=False):

@@ -118,18 +118,18 @@ def _marked(model: Contents, words: list[str]) -> Bools:
 
 
 def _in_categories(model: Contents, names: list[str]) -> Bools:
-    members = model._lookup.categories
-    if not members:
+    categories = model._lookup.groups("category")
+    if not categories.named:
         raise UserError(
             "This model's items have no categories. Train with --category-column, "
             "or name the items with --only."
         )
     marked = np.zeros(len(model), np.bool_)
     for name in names:
-        if loosely(name) not in members:
-            near = difflib.get_close_matches(loosely(name), members, n=5, cutoff=0)
+        if not len(members := categories.members(name)):
+            near = difflib.get_close_matches(loosely(name), categories.named, n=5, cutoff=0)
             raise UserError(
                 f"No item has the category {name!r}. The nearest are {', '.join(map(repr, near))}."
             )
-        marked[members[loosely(name)]] = True
+        marked[members] = True
     return marked

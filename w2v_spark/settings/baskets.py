@@ -15,6 +15,7 @@ from w2v_spark.settings.reading import ReaderOptions, SourceSettings
 # Each holds where the user left the key unset. conf/baskets.toml gives the reasons.
 BASKET_DEFAULTS: dict[str, Any] = {
     "dim": 128,
+    "min_count": 2,
     "window": 3,
     "fixed_window": True,
     "pair_discount": 0.5,

@@ -84,6 +84,17 @@ class Parcels(Generic[T]):
         rows = self.map(lambda value: (0, 0, value))._rows(_COLLECTED_ROW_BYTES)
         return list(_unpack(row[-1] for row in rows.collect()))
 
+    def stream(self) -> Iterator[T]:
+        """As `collect`, for more than Spark's driver can hold or may receive from one job."""
+        rows = self.map(lambda value: (0, 0, value))._rows(_COLLECTED_ROW_BYTES).select("data")
+        uncache = cache(rows)
+        try:
+            # The iterator runs one task at a time, so all are computed first.
+            rows.count()
+            yield from _unpack(row[0] for row in rows.toLocalIterator())
+        finally:
+            uncache()
+
     def keep(self: "Parcels[tuple[int, U]]", folder: WorkFolder | None) -> "Kept[U]":
         """Keep each `(key, value)` for later jobs: in a mounted folder, or in Spark's cache."""
         return self.store(folder) if folder and folder.is_mounted else self.cached()

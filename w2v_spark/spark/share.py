@@ -29,7 +29,8 @@ class Shared(Protocol[T_co]):
     def release(self) -> None: ...
 
 
-def share(spark: SparkSession, value: T) -> Shared[T]:
+def share(spark: SparkSession, value: T, may_inline: bool = True) -> Shared[T]:
+    """A job may have only a few values that `may_inline`, since they go in one message."""
     if not is_connect(spark):
         is_encrypted = (property_of(spark, "spark.io.encryption.enabled") or "").lower() == "true"
         return _Broadcast(spark.sparkContext.broadcast(_AsBytes(value) if is_encrypted else value))
@@ -37,7 +38,7 @@ def share(spark: SparkSession, value: T) -> Shared[T]:
         path = Path(folder, f"w2v-spark-{uuid.uuid4().hex}.pickle")
         with path.open("wb") as file:
             cloudpickle.dump(value, file)
-        if path.stat().st_size <= MOST_INLINE_BYTES:
+        if may_inline and path.stat().st_size <= MOST_INLINE_BYTES:
             return _Inline(path.read_bytes())
         spark.addArtifacts(str(path), file=True)
     return _Artifact(path.name)

@@ -67,3 +67,19 @@ def test_following_equals_its_definition(training, queries, block):
         expected = sum(follows[item] / age for age, item in enumerate(query[::-1][:3], 1))
         assert set(ids[ids >= 0]) == set(range(ITEMS)) - set(query)
         assert scores[ids >= 0] == pytest.approx(expected[ids[ids >= 0]])
+
+
+@given(sessions_of, sessions_of)
+def test_a_large_catalogue_is_counted_sparsely_to_the_same_scores(training, queries):
+    training, queries = Sentences.from_lists(training), Sentences.from_lists(queries)
+    masses = baselines.masses_of(training, ITEMS)
+
+    def ranked():
+        keys = baselines.rank_by_counting(training, queries, masses, np.arange(ITEMS), 5, True)
+        return np.array([np.where(own < 0, -1, unpack(own)[1]) for own in keys.values()])
+
+    dense = ranked()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(baselines, "MOST_DENSE", 0)
+        patch.setattr(baselines, "BLOCK", 40)
+        assert ranked() == pytest.approx(dense)

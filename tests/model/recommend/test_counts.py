@@ -85,7 +85,7 @@ def test_with_all_items_as_predictors_the_ridge_is_ease():
     gram[rows.items, rows.partners] = rows.values[:, 0] / UNIT
     inverse = np.linalg.inv(gram + np.diag(ridge._PENALTY + ridge._PENALTY_SHARE * gram.diagonal()))
     closest = rows[rows.items != rows.partners]
-    found = ridge.Ridge(table, closest, gram.diagonal()).coefficients(0, 12)
+    found = ridge.Ridge(table, gram.diagonal()).coefficients(closest)
     ease = -inverse / inverse.diagonal()
     assert found == pytest.approx(ease[closest.partners, closest.items], abs=1e-6)
 

@@ -176,3 +176,27 @@ def test_the_command_shows_reasons_and_takes_the_rules(tmp_path, run_cli):
     assert [(row["word"], row["reason"]) for row in found["matches"]] == [
         (match.word, match.reason) for match in expected
     ]
+
+
+def test_prepared_rules_serve_only_their_own_model_and_stand_alone():
+    model = aisle_model()
+    rules = model.prepare_rules(only=["i1", "i2"])
+    assert sorted(words(model.next_purchases([["i3"]], rules=rules))) == ["i1", "i2"]
+    with pytest.raises(UserError, match="takes the place of the other rules"):
+        model.recommend("i3", rules=rules, variety=0.1)
+    for other, given_rules in ((aisle_model(True), rules), (model, {"only": ["i1"]})):
+        with pytest.raises(UserError, match="not this model's rules"):
+            other.recommend("i3", rules=given_rules)
+
+
+@given(CARTS, st.integers(1, 3))
+def test_best_sellers_fill_a_list_within_its_category_and_its_cap(cart, most):
+    described = aisle_model().items
+    model = counted_model([[n, (n + 1) % ITEMS] for n in range(ITEMS)], ITEMS, items=described)
+    rules = {"same": "category", "max_per_category": most, "exclude": ["i20", "i41"]}
+    taken, own, expected = Counter(), {*of_each(model, "category", cart)} - {None}, []
+    for word in words(model.recommend(cart, ITEMS, exclude=rules["exclude"])):
+        if (category := model.describe(word)["category"]) in own and taken[category] < most:
+            taken[category] += 1
+            expected.append(word)
+    assert words(model.recommend(cart, 30, **rules)) == expected

@@ -5,7 +5,7 @@ from w2v_spark.core.sentences import Sentences
 from w2v_spark.model.recommend.baselines import rank_by_own
 from w2v_spark.model.recommend.metrics import Held, Hidden, basket_scores, history_scores
 
-WORDS = ["a", "b", "c"]
+WORDS = {"a": 0, "b": 1, "c": 2}
 
 
 def test_an_unknown_hidden_item_is_a_miss_only_in_the_overall_rate():
@@ -18,7 +18,7 @@ def test_an_unknown_hidden_item_is_a_miss_only_in_the_overall_rate():
 
 
 def test_an_item_that_trained_is_never_hidden():
-    held = [Held(str(key), WORDS, ["a", "c"]) for key in range(20)]
+    held = [Held(str(key), list(WORDS), ["a", "c"]) for key in range(20)]
     assert set(Hidden.of(held, WORDS, is_ordered=False, turns=3).wanted) == {1}
 
 

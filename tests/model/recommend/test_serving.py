@@ -58,3 +58,14 @@ def test_the_command_exports_partners_up_to_a_limit_and_only_if_there_are_any(tm
     recipes()["load"](tmp_path / "lookup", tmp_path / "shop.db")
     listed = recipes()["Lookup"](tmp_path / "shop.db").recommend(["i1"], k=100)
     assert listed[0][::2] == ("i21", "i1") and len(listed) == 29
+
+
+def test_a_large_catalogues_totals_are_estimated_closely(tmp_path, monkeypatch):
+    def totals():
+        serving.export_serving(aisle_model(), str(tmp_path / "shop.parquet"))
+        return pq.read_table(tmp_path / "shop.parquet")["log_total"].to_numpy()
+
+    exact = totals()
+    monkeypatch.setattr(serving, "MOST_EXACT", 0)
+    monkeypatch.setattr(serving, "_POLLED", 40)
+    assert 0 < np.abs(totals() - exact).max() < 0.3

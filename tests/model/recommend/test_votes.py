@@ -98,7 +98,8 @@ def scored_as(**scoring):
 
 def votes_of(recommender):
     logits = recommender.query_vectors @ recommender.candidate_vectors.T
-    return np.exp(logits - recommender.log_totals(np.arange(12))[:, None])
+    np.fill_diagonal(logits, -np.inf)
+    return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def _merged(model: Contents, more: pa.Table) -> pa.Table:
     for row in more.to_pylist():
         if (given := row.pop("word")) is not None:
             word = as_word(given).strip()
-            if word not in rows and word not in model._lookup.ids:
+            if word not in rows and model._lookup.rows_of(strings([word]))[0] < 0:
                 word = model.tokenizer.normalize(word)
             values = {name: str(value) for name, value in row.items() if value is not None}
             rows[word] = rows.get(word, {"word": word}) | values

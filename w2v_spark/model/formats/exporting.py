@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from w2v_spark import storage
-from w2v_spark.core.arrays import Floats
 from w2v_spark.errors import UserError
 from w2v_spark.model.columns import vector_column
 from w2v_spark.model.formats import partners
 from w2v_spark.model.formats.compression import packed
 from w2v_spark.model.formats.serving import export_serving
+from w2v_spark.model.matrices import Rows, between, read_rows, stretches, whole
 from w2v_spark.model.model import Model
 from w2v_spark.storage.outputs import whole_file, whole_files
 
@@ -69,13 +69,15 @@ def export(
         return {}
     renamed = _respell(model.words[:limit], re.compile(_UNWRITABLE[format]))
     words = [renamed.get(word, word) for word in model.words[:limit]]
-    vectors = model.vectors[:limit]
+    vectors = between(model.input_rows, 0, len(words))
     if format == "projector":
         with whole_files(output, _PROJECTOR_FILES, overwrite) as files:
             _write_projector(model, words, vectors, *files)
     elif format == "numpy":
         with whole_file(output, overwrite) as file:
-            np.savez(file, words=np.array(words), vectors=vectors, counts=model.counts[:limit])
+            np.savez(
+                file, words=np.array(words), vectors=whole(vectors), counts=model.counts[:limit]
+            )
     else:
         with whole_file(output, overwrite) as raw, packed(raw, output) as file:
             _write_word2vec(words, vectors, file, binary=format == "word2vec-binary")
@@ -96,8 +98,9 @@ def _respell(words: list[str], unwritable: re.Pattern[str]) -> dict[str, str]:
     return renamed
 
 
-def _write_word2vec(words: list[str], vectors: Floats, file: pa.NativeFile, binary: bool) -> None:
-    rows = (row.astype("<f4").tobytes() for row in vectors) if binary else _as_text(vectors, " ")
+def _write_word2vec(words: list[str], vectors: Rows, file: pa.NativeFile, binary: bool) -> None:
+    packed_rows = (row.astype("<f4").tobytes() for _, own in stretches(vectors) for row in own)
+    rows = packed_rows if binary else _as_text(vectors, " ")
     pending = bytearray(b"%d %d\n" % vectors.shape)
     for word, row in zip(words, rows, strict=True):
         pending += b"%s %s\n" % (word.encode(), row)
@@ -107,9 +110,7 @@ def _write_word2vec(words: list[str], vectors: Floats, file: pa.NativeFile, bina
     file.write(bytes(pending))
 
 
-def _write_projector(
-    model: Model, words: list[str], vectors: Floats, *files: pa.NativeFile
-) -> None:
+def _write_projector(model: Model, words: list[str], vectors: Rows, *files: pa.NativeFile) -> None:
     numbers, metadata, config = files
     numbers.writelines(row + b"\n" for row in _as_text(vectors, "\t"))
     # The projector takes a first line as a header only where there are several columns.
@@ -124,9 +125,9 @@ def _tab_separated(values: list[object]) -> bytes:
     return ("\t".join(cells) + "\n").encode()
 
 
-def _as_text(vectors: Floats, separator: str) -> Iterator[bytes]:
+def _as_text(vectors: Rows, separator: str) -> Iterator[bytes]:
     """Each row in the fewest digits that read back as the same float32."""
     step = max(1, _BLOCK_NUMBERS // vectors.shape[1])
-    for start in range(0, len(vectors), step):
-        digits = vector_column(vectors[start : start + step]).cast(pa.list_(pa.string()))
+    for start in range(0, vectors.shape[0], step):
+        digits = vector_column(read_rows(vectors, start, start + step)).cast(pa.list_(pa.string()))
         yield from pc.binary_join(digits, separator).cast(pa.binary()).to_pylist()

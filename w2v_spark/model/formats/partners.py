@@ -11,8 +11,10 @@ from w2v_spark.core.text.buffers import to_arrow
 from w2v_spark.errors import UserError
 from w2v_spark.model.columns import vector_column
 from w2v_spark.model.labels import labels_of
+from w2v_spark.model.matrices import read_rows
 from w2v_spark.model.model import Model
 from w2v_spark.model.recommend import candidates, partners, rerank, score, trends
+from w2v_spark.model.search import unit_rows
 from w2v_spark.storage.outputs import whole_files
 
 FILES = ("items.parquet", "score.json")
@@ -21,13 +23,14 @@ _BLOCK_ITEMS = 1 << 12
 
 def export_partners(model: Model, output: str, limit: int | None, overwrite: bool) -> None:
     """A row for each of the first `limit` items, and the score's weights."""
-    if partners.TABLE not in model.tables:
+    if not partners.has_partners(model):
         raise UserError(
             "This model has no table of partners. Train it afresh on baskets, "
             "or export --format serving."
         )
-    baskets, histories = (score.PartnerScore.of(model, None, kind) for kind in (False, True))
-    table, labels, size = baskets.partners, labels_of(model), min(len(model), limit or len(model))
+    baskets = score.PartnerScore.without_rows(model, None, history=False)
+    histories, table = baskets.weighted(model.record, None, True), partners.Partners.of(model)
+    labels, size = labels_of(model), min(len(model), limit or len(model))
     is_timed = trends.last_sold(model) is not None
     facts = {
         "id": np.arange(len(model), dtype=np.int32),
@@ -45,10 +48,10 @@ def export_partners(model: Model, output: str, limit: int | None, overwrite: boo
         fields = {
             "id": to_arrow(ids[kept]),
             "basket_strength": to_arrow(
-                (table.signals[rows] @ baskets.mix * baskets.boosts[ids])[kept]
+                (table.signals[rows] @ baskets.mix * baskets.boosts(ids))[kept]
             ),
             "history_strength": to_arrow(
-                (table.signals[rows] @ histories.mix * histories.boosts[ids])[kept]
+                (table.signals[rows] @ histories.mix * histories.boosts(ids))[kept]
             ),
             "signals": vector_column(table.signals[rows][kept]),
         }
@@ -57,7 +60,7 @@ def export_partners(model: Model, output: str, limit: int | None, overwrite: boo
         return pa.RecordBatch.from_pydict(
             {name: labels[name][start:stop] for name in labels.schema.names}
             | {name: to_arrow(values[start:stop]) for name, values in facts.items()}
-            | {"vector": vector_column(baskets.unit[start:stop])}
+            | {"vector": vector_column(unit_rows(read_rows(model.trained_rows, start, stop)))}
             | {"partners": pa.ListArray.from_arrays(to_arrow(offsets), entries)}
         )
 

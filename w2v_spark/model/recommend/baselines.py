@@ -1,17 +1,20 @@
 """Completing baskets by counting: what embeddings have to beat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
-from w2v_spark.core.ranking import best_keys, pack
+from w2v_spark.core.arrays import Floats, Ints, ranges, runs
+from w2v_spark.core.ranking import best_keys, best_of_each, pack
 from w2v_spark.core.sentences import Sentences
+from w2v_spark.model.recommend.pairs import Pairs
 
 # The most scores, or pairs, that are held at once.
 BLOCK = 1 << 22
 # "What follows" looks so many items back, in a basket and in a query.
 FOLLOWED = 3
+# In a larger catalogue than this, an item votes only for so many of the candidates that it has met.
+MOST_DENSE, MOST_MET = 20_000, 250
 
 
 def rank_by_popularity(counts: Ints | Floats, queries: Sentences, k: int) -> Ints:
@@ -50,7 +53,13 @@ def rank_by_cooccurrence(
     asked, rows = np.unique(queries.ids, return_inverse=True)
     scale = 1 / np.sqrt(np.where(masses > 0, masses, 1))
     weights, members = basket_weights(baskets), baskets.translate(_places(asked, len(masses)))
-    holders = _holders(baskets.translate(_places(candidates, len(masses))), len(candidates))
+    offered = baskets.translate(_places(candidates, len(masses)))
+    if len(masses) > MOST_DENSE:
+        met = Pairs.total(_meetings(members, offered, weights))
+        cosines = met.values[:, 0] * scale[asked[met.items]] * scale[candidates[met.partners]]
+        met = Pairs(met.items, candidates[met.partners], cosines[:, None])
+        return _best_met(met, queries, rows, np.ones(len(rows)), candidates, k)
+    holders = _holders(offered, len(candidates))
 
     def score(first: int, width: int) -> Floats:
         cosines = _pair_weights(holders.between(first, first + width), members, weights, len(asked))
@@ -78,6 +87,10 @@ def rank_by_following(
         weights.append(np.full(len(cells[-1]), 1 / step))
     pairs, repeats = np.unique(np.concatenate(cells), return_inverse=True)
     counts = np.bincount(repeats, np.concatenate(weights))
+    if size > MOST_DENSE:
+        met = Pairs.summed(pairs % len(asked), candidates[pairs // len(asked)], counts[:, None])
+        ages = queries.offsets[1:].repeat(queries.lengths) - np.arange(len(rows))
+        return _best_met(met, queries, rows, (ages <= FOLLOWED) / ages, candidates, k)
 
     def score(first: int, width: int) -> Floats:
         here = slice(*np.searchsorted(pairs, [first * len(asked), (first + width) * len(asked)]))
@@ -127,6 +140,41 @@ def _best_candidates(
         is_held = (slots >= first) & (slots < first + width)
         scores[askers[is_held], slots[is_held] - first] = -1
         best = best_keys(np.hstack([best, pack(scores, offered)]), k)
+    return best
+
+
+def _meetings(members: Sentences, offered: Sentences, weights: Floats) -> Iterator[Pairs]:
+    """For each basket, its weight for each pair of one of its `members` and one `offered`."""
+    yield Pairs(members.ids[:0], members.ids[:0], np.zeros((0, 1)))
+    baskets = members.sentence_of_token
+    for start, stop in runs(offered.lengths[baskets], BLOCK):
+        met = offered.take(own := baskets[start:stop])
+        shares = weights[own].repeat(met.lengths)[:, None]
+        yield Pairs.summed(members.ids[start:stop].repeat(met.lengths), met.ids, shares)
+
+
+def _best_met(
+    met: Pairs, queries: Sentences, rows: Ints, shares: Floats, candidates: Ints, k: int
+) -> Ints:
+    """`met` has what each asked item gives a candidate. `rows` and `shares` are for each line."""
+    met = met.best(met.values[:, 0], np.full(rows.max() + 1, max(k, MOST_MET)))
+    offsets, owners = met.offsets(int(rows.max()) + 1), queries.sentence_of_token
+    lengths, best = np.diff(offsets)[rows] * (shares > 0), np.full((len(queries), k), -1)
+    for start, stop in runs(np.add.reduceat(lengths, queries.offsets[:-1]) + 2 * k, BLOCK // 8):
+        lines = slice(*queries.offsets[[start, stop]])
+        own, voted = owners[lines] - start, met[ranges(offsets[rows[lines]], lengths[lines])]
+        given = voted.values * shares[lines].repeat(lengths[lines])[:, None]
+        # Items that nothing has met fill a short list, and the query's own are never listed.
+        spare = np.broadcast_arrays(np.arange(stop - start)[:, None], candidates[: 2 * k], 0.0)
+        parts = [
+            Pairs(own.repeat(lengths[lines]), voted.partners, given),
+            Pairs(spare[0].ravel(), spare[1].ravel(), spare[2].reshape(-1, 1)),
+            Pairs(own, queries.ids[lines], np.full((len(own), 1), -np.inf)),
+        ]
+        totals = Pairs.joined(parts).sorted()
+        found, ranks = best_of_each(totals.items, totals.partners, totals.values[:, 0], k)
+        totals = totals[found]
+        best[start + totals.items, ranks] = pack(totals.values[:, 0], totals.partners)
     return best
 
 

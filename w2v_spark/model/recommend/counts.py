@@ -6,12 +6,11 @@ its own weighted count. Counts are whole multiples of `1 / UNIT`, so they add up
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from w2v_spark.core.arrays import Floats, Ints, mix, ranges
+from w2v_spark.core.arrays import Floats, Ints, mix, ranges, runs
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.text.buffers import places_in
 from w2v_spark.model.contents import Contents
@@ -27,7 +26,7 @@ LARGEST_PIECE = 300
 _MOST_STEPS, _STEP_SHARE = 12, 0.75
 # Added to an item's count where it divides, so that one chance meeting is no strong tie.
 _SHRINKAGE = 5
-_BLOCK_PAIRS = 1 << 20
+_BLOCK_PAIRS, _MERGED_ITEMS = 1 << 20, 1 << 14
 # In usual lines: an item's most weight in one basket, and each weight from which the vectors
 # train on it once more.
 MOST_WEIGHT = 100
@@ -52,8 +51,8 @@ def count_pairs(baskets: Sentences, weights: Floats | None, is_ordered: bool) ->
         order = np.lexsort((mix(salts + baskets.ids.astype(np.uint64)), baskets.sentence_of_token))
         baskets, roots = Sentences(baskets.ids[order], baskets.offsets), roots[order]
     pieces = baskets.cut(LARGEST_PIECE)
-    blocks = (pieces.lengths * (pieces.lengths + 1) // 2).cumsum() // _BLOCK_PAIRS
-    for start, stop in pairwise([0, *np.flatnonzero(np.diff(blocks)) + 1, len(pieces)]):
+    blocks = list(runs(pieces.lengths * (pieces.lengths + 1) // 2, _BLOCK_PAIRS))
+    for start, stop in blocks or [(0, 0)]:
         own = roots[pieces.offsets[start] : pieces.offsets[stop]]
         yield _count_block(pieces.between(start, stop), own, is_ordered)
 
@@ -107,10 +106,23 @@ def masses_of(counts: Pairs, size: int) -> Floats:
     return np.bincount(own.items, own.values[:, 0] / UNIT, size).astype(np.float64)
 
 
-def stored_counts(base: Contents, words: pa.Array) -> Pairs:
-    """The counts of an earlier model, under the ids that its items have among `words`."""
-    counts, ids = Pairs.from_table(base.tables[TABLE]), places_in(base.word_array, words)
-    return one_way(Pairs(ids[counts.items], ids[counts.partners], counts.values))
+def merged(parts: list[Pairs]) -> Pairs:
+    """`one_way` of parts that each go one way, with few copies. The list is emptied."""
+    size = max(int(part.items[-1]) + 1 for part in parts if len(part))
+    joined = [
+        one_way(Pairs.joined([part.between(start, start + _MERGED_ITEMS) for part in parts]))
+        for start in range(0, size, _MERGED_ITEMS)
+    ]
+    parts.clear()
+    return Pairs.joined(joined)
+
+
+def stored_counts(base: Contents, words: pa.Array) -> Iterator[Pairs]:
+    """The counts of an earlier model in parts, under the ids that its items have among `words`."""
+    table, ids = base.tables[TABLE], places_in(base.word_array, words)
+    for start in range(0, len(table), _BLOCK_PAIRS):
+        counts = Pairs.from_table(table.slice(start, _BLOCK_PAIRS))
+        yield Pairs(ids[counts.items], ids[counts.partners], counts.values)
 
 
 def to_tables(counts: Pairs) -> dict[str, pa.Table]:

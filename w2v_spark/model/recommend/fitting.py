@@ -1,68 +1,76 @@
 """Fitting the score's weights, so that the wanted items get the largest share of their lists."""
 
 import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Bools, Floats, Ints
 from w2v_spark.model.recommend.questions import Questions
 from w2v_spark.model.recommend.score import REPEAT_WEIGHTS, PartnerScore
 
 # How strongly the weights are drawn to their usual values, against a loss summed over questions.
 _PULL = 3.0
 
-# For one question: its candidates' features, a logit that each starts from, and how much of the
-# question's answer each one is.
-_Example = tuple[Floats, Floats, Floats]
+
+class _Examples(NamedTuple):
+    """A row for each candidate, with those of one question together.
+
+    It has its features, a logit that it starts from, and how much of the question's answer it is.
+    """
+
+    questions: Ints
+    features: Floats
+    bases: Floats
+    answers: Floats
+
+    def take(self, rows: Bools) -> "_Examples":
+        return _Examples(*(column[rows] for column in self))  # type: ignore[arg-type]
 
 
 def fit_weights(score: PartnerScore, questions: Questions) -> dict[str, float]:
     """First the weights for new items, and then those that place repeats among them."""
-    usual = np.array(list(score.weights.values()))
-    asked = list(questions.query.each(score.decay))
+    for_new, for_repeats = np.split(np.array(list(score.weights.values())), [len(score.names)])
     trendless = dataclasses.replace(score, trends=np.zeros_like(score.trends))
-    scores = [score if is_current else trendless for is_current in questions.is_current]
-    answers, values = [], []
-    for number, one in enumerate(asked):
-        features = scores[number].features(one, repeats=True)
-        answers.append(_answers(features.ids, *questions.answer(number)))
-        values.append(features.values.astype(np.float32))
-    new = [slice(len(own) - len(one.items)) for own, one in zip(values, asked, strict=True)]
-
-    examples: list[_Example] = [
-        (own[rows], np.zeros(rows.stop), answer[rows])
-        for own, answer, rows in zip(values, answers, new, strict=True)
+    batches = [
+        *_candidates(score, questions, np.flatnonzero(questions.is_current)),
+        *_candidates(trendless, questions, np.flatnonzero(~questions.is_current)),
     ]
-    for_new = _softmax_fit(examples, usual[: len(score.names)])
-    for_repeats = usual[len(score.names) :]
+    numbers, ids, values, is_own, own_values = map(np.concatenate, zip(*batches, strict=True))
+    answers = questions.answers(numbers, ids)
+    examples = _Examples(numbers, values, np.zeros(len(ids)), answers)
+    for_new = _softmax_fit(examples.take(~is_own), for_new)
     # A set never hides an item that it still holds, which says nothing of buying again.
-    if any(answer[rows.stop :].any() for answer, rows in zip(answers, new, strict=True)):
-        examples = []
-        for number, (own, answer, rows) in enumerate(zip(values, answers, new, strict=True)):
-            logits, columns = own @ for_new, np.zeros((len(own), len(REPEAT_WEIGHTS)), np.float32)
-            columns[rows.stop :] = scores[number].repeat_features(
-                asked[number], logits[rows.stop :]
-            )
-            logits[rows.stop :] = 0
-            examples.append((columns, logits, answer))
-        for_repeats = _softmax_fit(examples, for_repeats)
+    if answers[is_own].any():
+        logits, columns = values @ for_new, np.zeros((len(ids), len(REPEAT_WEIGHTS)), np.float32)
+        own_values[:, list(REPEAT_WEIGHTS).index("repeat_as_new")] = logits[is_own]
+        columns[is_own], logits[is_own] = own_values, 0
+        for_repeats = _softmax_fit(_Examples(numbers, columns, logits, answers), for_repeats)
     fitted = np.append(for_new, for_repeats).round(4).tolist()
     return dict(zip(score.weights, fitted, strict=True))
 
 
-def _answers(candidates: Ints, wanted: Ints, importance: Floats) -> Floats:
-    answers: Floats = (candidates[:, None] == wanted) @ importance
-    return answers
+def _candidates(
+    score: PartnerScore, questions: Questions, chosen: Ints
+) -> Iterator[tuple[Ints, Ints, Floats, Bools, Floats]]:
+    """Their questions, ids and features, which are repeats, and the features of those."""
+    for asked in score.batches(questions.query.take(chosen)):
+        found, places, is_own, values, _ = score.features(asked, repeats=True)
+        as_repeats = score.repeat_features(asked, np.zeros(len(asked.items)))
+        numbers, chosen = chosen[found.owners[places]], chosen[asked.queries :]
+        yield numbers, found.ids[places], values.astype(np.float32), is_own, as_repeats
 
 
-def _softmax_fit(examples: list[_Example], usual: Floats) -> Floats:
+def _softmax_fit(examples: _Examples, usual: Floats) -> Floats:
     from scipy.optimize import minimize
 
-    if not (examples := [example for example in examples if example[2].any()]):
+    if not examples.answers.any():
         return usual
-    features, bases, answers = map(np.concatenate, zip(*examples, strict=True))
-    lengths = np.array([len(example[0]) for example in examples])
-    starts, features = lengths.cumsum() - lengths, features.astype(np.float64)
+    has_answer = np.bincount(examples.questions, examples.answers) > 0
+    questions, features, bases, answers = examples.take(has_answer[examples.questions])
+    starts, features = np.flatnonzero(np.diff(questions, prepend=-1)), features.astype(np.float64)
+    lengths = np.diff(starts, append=len(questions))
     totals = np.add.reduceat(answers, starts)
 
     def loss(weights: Floats) -> tuple[float, Floats]:

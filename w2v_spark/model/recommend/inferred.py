@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from w2v_spark.core.arrays import Ints, ranges
 from w2v_spark.model.contents import INFERRED_TABLE, Contents
+from w2v_spark.model.matrices import read_rows
 from w2v_spark.model.recommend.pairs import Pairs
 from w2v_spark.model.recommend.partners import TABLE, WIDTH, widths_of
 from w2v_spark.model.search import top_k, unit_rows
@@ -19,8 +20,8 @@ def inferred_partners(model: Contents) -> dict[str, pa.Table]:
     if TABLE not in model.tables or not model.inferred:
         return {}
     size, pairs = len(model) - model.inferred, Pairs.from_table(model.tables[TABLE])
-    searched = unit_rows(model.vectors[: min(size, _MOST_SEARCHED)])
-    lenders, _ = top_k(unit_rows(model.vectors[size:]), searched, _LENDERS)
+    searched = unit_rows(read_rows(model.input_rows, 0, min(size, _MOST_SEARCHED)))
+    lenders, _ = top_k(unit_rows(read_rows(model.input_rows, size, len(model))), searched, _LENDERS)
     widths = widths_of(model.assumed_counts, 0.5)
     asking = _borrowed(pairs, lenders, size, widths)
     offered = _borrowed(

@@ -64,13 +64,12 @@ class Hidden:
     def of(
         cls,
         held: Sequence[Held],
-        words: list[str],
+        ids: Mapping[str, int],
         is_ordered: bool,
         turns: int | None = None,
         repeats: bool = False,
     ) -> "Hidden":
         """Hide each basket's first known item or, with `turns`, the known among its first ones."""
-        ids = {word: row for row, word in enumerate(words)}
         queries, asked = [], []
         for number, basket in enumerate(held):
             order = basket.hiding_order(is_ordered, repeats)[:turns]

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from w2v_spark.core.arrays import Bools, Floats, Ints
-from w2v_spark.core.ranking import pack
+from w2v_spark.core.arrays import Bools, Floats, Ints, ranges, runs
+from w2v_spark.core.ranking import best_of_each
 from w2v_spark.core.text.buffers import to_arrow, to_numpy
 
 # `total` lets so many pairs wait, or as many as it has summed, before it adds them in.
 _WAITING_PAIRS = 1 << 22
+_RANKED_PAIRS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +86,13 @@ class Pairs:
         return self[slice(*np.searchsorted(self.items, np.array([start, stop], self.items.dtype)))]
 
     def best(self, scores: Floats, widths: Ints) -> "Pairs":
-        """For each item `i`, its `widths[i]` rows of the highest scores, none of them negative."""
+        """For each item `i`, its `widths[i]` rows of the highest scores."""
         starts = np.flatnonzero(np.diff(self.items, prepend=-1))
-        stops = np.append(starts[1:], len(self))[: len(starts)]
-        extras = stops - starts - widths[self.items[starts]]
-        kept = np.ones(len(self), bool)
-        for start, stop, extra in np.column_stack([starts, stops, extras])[extras > 0].tolist():
-            keys = pack(scores[start:stop], self.partners[start:stop])
-            kept[start + np.argpartition(keys, extra - 1)[:extra]] = False
+        lengths, own_widths = np.diff(starts, append=len(self)), widths[self.items[starts]]
+        kept, long = np.ones(len(self), bool), np.flatnonzero(lengths > own_widths)
+        for cut in starmap(slice, runs(lengths[long], _RANKED_PAIRS)):
+            rows = ranges(starts[long[cut]], lengths[long[cut]])
+            owners = np.arange(cut.stop - cut.start).repeat(lengths[long[cut]])
+            best, _ = best_of_each(owners, rows, scores[rows], own_widths[long[cut]])
+            kept[rows], kept[rows[best]] = False, True
         return self[kept]

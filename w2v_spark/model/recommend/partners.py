@@ -4,7 +4,7 @@ Each column is a signal, in units of the usual item's strongest partner by that 
 that were fitted on a sample suit all the data, and go on suiting it as it grows.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -22,14 +22,12 @@ from w2v_spark.model.recommend.votes import Scoring, Votes
 TABLE = "partners"
 # Each item's partners, unless the whole table would then have more rows than the next.
 WIDTH, MOST_ROWS = 200, 10_000_000
-# As shares of an item's width: its counts that are kept, its predictors, and its votes.
-COUNTED_SHARE, _PREDICTING_SHARE, _VOTED_SHARE = 1.5, 0.64, 0.5
-# Votes go to this many best sellers, so that their cost grows with the catalogue, not its square.
-_MOST_VOTED = 50_000
-# Wide votes: the counts already know the likeliest partners.
-_VOTING = Scoring(sharpness=0.5, popularity=0.8, likeness=4.0)
-_BLOCK_ITEMS, _MERGED_ITEMS = 256, 4096
 _LEAST_WIDTH = 5
+# As shares of an item's width: its counts that are kept, its predictors, and its votes.
+COUNTED_SHARE, _PREDICTING_SHARE, VOTED_SHARE = 1.5, 0.64, 0.5
+# Wide votes: the counts already know the likeliest partners.
+VOTING = Scoring(sharpness=0.5, popularity=0.8, likeness=4.0)
+_BLOCK_VOTERS, _MERGED_ITEMS = 256, 4096
 # In choosing the rows to keep, against the other signals, as in most fits.
 _RIDGE_WORTH = 4
 
@@ -38,12 +36,16 @@ _Model = TypeVar("_Model", bound=Contents)
 
 @dataclass(frozen=True, eq=False)
 class Partners:
-    """Item `i` has the rows from `offsets[i]` to `offsets[i + 1]` of the other arrays."""
+    """Item `i` has the rows from `offsets[i]` to `offsets[i + 1]` of the other arrays.
+
+    Given `items`, in rising order, the table has only theirs, and `i` is a place among them.
+    """
 
     names: list[str]
     offsets: Ints
     ids: Ints
     signals: Floats
+    items: Ints | None = None
 
     @classmethod
     def of(cls, model: Contents) -> "Partners":
@@ -53,65 +55,83 @@ class Partners:
             pairs = Pairs.total([pairs, Pairs.from_table(model.tables[INFERRED_TABLE])])
         return cls(table.column_names[2:], pairs.offsets(len(model)), pairs.partners, pairs.values)
 
+    @classmethod
+    def without_rows(cls, model: Contents) -> "Partners":
+        names, none = model.tables[TABLE].column_names[2:], np.zeros(0, np.int32)
+        return cls(names, np.zeros(1, np.int64), none, np.zeros((0, len(names)), np.float32), none)
+
+    def spans(self, items: Ints) -> tuple[Ints, Ints]:
+        """Each item's first row, and the number of its rows."""
+        places = items if self.items is None else np.searchsorted(self.items, items)
+        return self.offsets[places], self.offsets[places + 1] - self.offsets[places]
+
+
+def has_partners(model: Contents) -> bool:
+    return TABLE in model.tables
+
+
+def most_rows(items: int) -> int:
+    """However many items there are, some rows are left for the best sellers."""
+    return min(items * min(items, WIDTH), max(MOST_ROWS, _LEAST_WIDTH * items + MOST_ROWS // 10))
+
 
 def widths_of(counts: Ints, share: float = 1) -> Ints:
     """How many partners each item may have. In a large catalogue, a rare item has fewer."""
-    roots = np.sqrt(counts.clip(1))
-    factor = float(WIDTH)
-    while (widths := (factor * roots).clip(_LEAST_WIDTH, WIDTH)).sum() > MOST_ROWS:
-        if widths.max() == _LEAST_WIDTH:
-            break
+    distinct, kinds, times = np.unique(counts.clip(1), return_inverse=True, return_counts=True)
+    factor, budget = float(WIDTH), max(MOST_ROWS, most_rows(len(counts)))
+    while (
+        widths := np.floor(factor * np.sqrt(distinct)).clip(_LEAST_WIDTH, WIDTH)
+    ) @ times > budget:
         factor *= 0.9
-    shared: Ints = np.ceil(share * widths).astype(np.int64)
+    shared: Ints = np.ceil(share * widths).astype(np.int32)[kinds]
     return shared
 
 
 @dataclass(frozen=True, eq=False)
-class Builder:
-    """`block` does the costly work for a few items, anywhere, and `table` joins all the blocks."""
+class Counted:
+    """The signals that come from counts. Any process can work out a share of them."""
 
     ridge: Ridge
-    votes: Votes
-    widths: Ints
+    predictors: Ints
 
     @classmethod
-    def of(cls, model: Contents, counts: Pairs) -> "Builder":
-        masses = counting.masses_of(counts, len(model))
-        predicting = widths_of(model.counts, _PREDICTING_SHARE)
-        closest = counting.strongest(counting.both_ways(counts), masses, predicting)
-        ridge = Ridge(counts, closest[closest.items != closest.partners], masses)
-        return cls(ridge, Votes.weighted(model, _VOTING), widths_of(model.counts))
+    def of(cls, model: Contents, counts: Pairs) -> "Counted":
+        ridge = Ridge(counts, counting.masses_of(counts, len(model)))
+        return cls(ridge, widths_of(model.counts, _PREDICTING_SHARE))
 
-    @property
-    def starts(self) -> range:
-        return range(0, len(self.widths), _BLOCK_ITEMS)
+    def share(self, number: int = 0, shares: int = 1) -> Pairs:
+        """For the items `number`, `number + shares` and so on: each predictor's coefficient, and
+        its counts."""
+        counts, masses = self.ridge.counts, self.ridge.masses
+        is_own = np.arange(len(masses)) % shares == number
+        rows = counting.both_ways(counts[is_own[counts.items] | is_own[counts.partners]])
+        closest = counting.strongest(rows[is_own[rows.items]], masses, self.predictors)
+        closest = closest[closest.items != closest.partners]
+        columns = [self.ridge.coefficients(closest), counting.normalized(closest, masses)]
+        return closest.with_values(np.column_stack(columns))
 
-    def block(self, start: int) -> tuple[int, Floats, Pairs]:
-        stop = min(start + _BLOCK_ITEMS, len(self.widths))
-        items = np.arange(start, stop, dtype=np.int32)
-        width = int(np.ceil(_VOTED_SHARE * self.widths[start:stop].max()))
-        ids, votes = self.votes.best_among(_MOST_VOTED, items, width)
-        voted = Pairs.summed(items.repeat(ids.shape[1]), ids.ravel(), votes.reshape(-1, 1))
-        return start, self.ridge.coefficients(start, stop), voted
 
-    def table(self, blocks: Iterable[tuple[int, Floats, Pairs]]) -> pa.Table:
-        _, coefficients, voted = zip(*sorted(blocks, key=lambda block: block[0]), strict=True)
-        closest, ridge = self.ridge.closest, np.concatenate(coefficients)[:, None]
-        counted = counting.normalized(closest, self.ridge.masses)
-        parts = [
-            # A predictor speaks for the item that it predicts.
-            Pairs.summed(closest.partners, closest.items, ridge),
-            Pairs.joined(voted),
-            closest.with_values(np.hstack([ridge, counted])),
-        ]
-        names = ["ridge", "vote", "reverse", *counting.COLUMNS[: counted.shape[1]]]
-        units = np.concatenate(list(map(_usual_peaks, parts)))
-        worth, merged = np.array([_RIDGE_WORTH if name == "ridge" else 1 for name in names]), []
-        for start in range(0, len(self.widths), _MERGED_ITEMS):
-            pairs = _side_by_side([part.between(start, start + _MERGED_ITEMS) for part in parts])
-            pairs = pairs.with_values(pairs.values / units)
-            merged.append(pairs.best(np.abs(pairs.values) @ worth, self.widths))
-        return Pairs.joined(merged).to_table(names)
+def exact_votes(votes: Votes, widths: Ints, number: int = 0, shares: int = 1) -> Iterator[Pairs]:
+    """A share of the items' best votes, by comparing each with all."""
+    for start in range(0, len(widths), _BLOCK_VOTERS)[number::shares]:
+        items = np.arange(start, min(start + _BLOCK_VOTERS, len(widths)), dtype=np.int32)
+        ids, shared = votes.best(items, int(widths[items].max()))
+        voted = Pairs.summed(items.repeat(ids.shape[1]), ids.ravel(), shared.reshape(-1, 1))
+        yield voted.best(voted.values[:, 0], widths)
+
+
+def table_of(closest: Pairs, voted: Pairs, widths: Ints) -> pa.Table:
+    """From all shares of `Counted`, and all votes, each item's strongest rows."""
+    # A predictor speaks for the item that it predicts.
+    parts = [Pairs.summed(closest.partners, closest.items, closest.values[:, :1]), voted, closest]
+    names = ["ridge", "vote", "reverse", *counting.COLUMNS[: closest.values.shape[1] - 1]]
+    units = np.concatenate(list(map(_usual_peaks, parts)))
+    worth, merged = np.array([_RIDGE_WORTH if name == "ridge" else 1 for name in names]), []
+    for start in range(0, len(widths), _MERGED_ITEMS):
+        pairs = _side_by_side([part.between(start, start + _MERGED_ITEMS) for part in parts])
+        pairs = pairs.with_values(pairs.values / units)
+        merged.append(pairs.best(np.abs(pairs.values) @ worth, widths).to_table(names))
+    return pa.concat_tables(merged)
 
 
 def with_partners_of(
@@ -120,8 +140,10 @@ def with_partners_of(
     """Count the baskets and build the table in this process. Spark does the same for a run."""
     rows = counting.both_ways(Pairs.total(counting.count_pairs(baskets, weights, is_ordered)))
     kept = counting.strongest(rows, model.counts, widths_of(model.counts, COUNTED_SHARE))
-    builder = Builder.of(model, counts := counting.one_way(kept))
-    table = builder.table(map(builder.block, builder.starts))
+    counts = counting.one_way(kept)
+    voted = exact_votes(Votes.weighted(model, VOTING), widths_of(model.counts, VOTED_SHARE))
+    closest = Counted.of(model, counts).share()
+    table = table_of(closest, Pairs.joined(list(voted)), widths_of(model.counts))
     return model.with_changes(tables=model.tables | counting.to_tables(counts) | {TABLE: table})
 
 

@@ -1,7 +1,7 @@
 """A basket or a customer's history, from the way a caller writes it to rows of the model."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from collections.abc import Set as AbstractSet
 from numbers import Real
 from typing import Any, NamedTuple
@@ -23,18 +23,22 @@ VIEWS = ("any", "recent", "last")
 
 
 class Asked(NamedTuple):
-    """One query's distinct items, with a row of `views` and an entry of the other arrays each.
+    """The distinct items of some queries, with a row of `views` and an entry of the others each.
 
-    A step is an item of a basket, or an order of a history. An item's age is the number of steps
-    since it last came, and its recency the sum of what decay has left of its purchases.
+    `owners` are the numbers of the items' queries. A step is an item of a basket, or an order of a
+    history. An item's age is the number of steps since it last came, and its recency the sum of
+    what decay has left of its purchases. `steps` and `sizes` count those of its whole query.
     """
 
+    queries: int
+    owners: Ints
     items: Ints
     views: Floats
     times: Floats
     recency: Floats
     ages: Floats
-    steps: int
+    steps: Ints
+    sizes: Ints
 
 
 class Query(NamedTuple):
@@ -49,34 +53,42 @@ class Query(NamedTuple):
     ages: Ints | None = None
 
     def take(self, chosen: Ints) -> "Query":
-        rows = ranges(self.items.offsets[chosen], self.items.lengths[chosen])
+        items = self.items.take(chosen)
+        rows = ranges(self.items.offsets[chosen], items.lengths)
         weights, ages = (None if own is None else own[rows] for own in (self.weights, self.ages))
-        return Query(self.items.take(chosen), weights, ages)  # type: ignore[arg-type]
+        return Query(items, weights, ages)  # type: ignore[arg-type]
 
-    def each(self, decay: float | None) -> Iterator[Asked]:
+    def asked(self, decay: float | None) -> Asked:
         """No query may be empty. Without a decay, there is only the first of `VIEWS`."""
-        for rows in map(slice, self.items.offsets[:-1], self.items.offsets[1:]):
-            # Backwards, so that the first of an item's places is its latest.
-            backwards = self.items.ids[rows][::-1]
-            items, latest, owners = np.unique(backwards, return_index=True, return_inverse=True)
-            times, shares = np.bincount(owners).astype(float), np.ones(len(items))
-            if self.weights is not None:
-                times = np.bincount(owners, self.weights[rows][::-1])
-                times = shares = times / times[times > 0].mean()
-                ages, steps = np.zeros(len(items)), len(items)
-                # Each item gets its share of what the items of an ordered basket have together.
-                last = shares / len(items)
-                recency = last * ((decay or 1.0) ** np.arange(len(items))).sum()
-            elif self.ages is not None:
-                all_ages = self.ages[rows][::-1] - self.ages[rows].min()
-                ages, steps = np.full(len(items), np.inf), int(all_ages.max()) + 1
-                np.minimum.at(ages, owners, all_ages)
-                recency, last = np.bincount(owners, (decay or 1.0) ** all_ages), 1.0 * (ages == 0)
-            else:
-                ages, steps = latest.argsort().argsort().astype(float), len(backwards)
-                recency, last = (decay or 1.0) ** ages, 1.0 * (ages == 0)
-            views = np.column_stack([shares, recency, last] if decay else [shares])
-            yield Asked(items, views, times, recency, ages, steps)
+        lines, left = self.items, decay or 1.0
+        # Backwards, so that the first of an item's places is its latest.
+        backwards = (lines.sentence_of_token << 32 | lines.ids)[::-1]
+        distinct, latest, entries = np.unique(backwards, return_index=True, return_inverse=True)
+        owners, items, entries = distinct >> 32, distinct & 0xFFFFFFFF, entries[::-1]
+        sizes: Ints = np.bincount(owners)
+        times, shares = np.bincount(entries).astype(float), np.ones(len(items))
+        if self.weights is not None:
+            times = np.bincount(entries, self.weights).astype(float)
+            usual = np.bincount(owners, times) / np.bincount(owners, times > 0)
+            times = shares = times / usual[owners]
+            ages, steps = np.zeros(len(items)), sizes
+            # Each item gets its share of what the items of an ordered basket have together.
+            last = shares / sizes[owners]
+            recency = last * (left ** np.arange(sizes.max())).cumsum()[sizes[owners] - 1]
+        elif self.ages is not None:
+            newest = np.minimum.reduceat(self.ages, lines.offsets[:-1])
+            all_ages, ages = self.ages - newest.repeat(lines.lengths), np.full(len(items), np.inf)
+            np.minimum.at(ages, entries, all_ages.astype(float))
+            steps = np.maximum.reduceat(all_ages, lines.offsets[:-1]) + 1
+            recency, last = np.bincount(entries, left**all_ages).astype(float), 1.0 * (ages == 0)
+        else:
+            of_later_queries = len(items) - sizes.cumsum()[owners]
+            ages, steps = 1.0 * (latest.argsort().argsort() - of_later_queries), lines.lengths
+            recency, last = left**ages, 1.0 * (ages == 0)
+        views = np.column_stack([shares, recency, last] if decay else [shares])
+        return Asked(
+            len(lines), owners, items, views, times, recency, ages, steps[owners], sizes[owners]
+        )
 
 
 def basket_query(lookup: Lookup, basket: Basket, skip_unknown: bool) -> Query:
@@ -118,9 +130,10 @@ def _listed(items: Any) -> list[Any]:
 
 def _rows(lookup: Lookup, items: list[Any], skip_unknown: bool) -> Ints:
     """Each item's row, or -1 for one that is skipped."""
-    rows = []
-    for item in map(as_word, items):
-        if (row := lookup.find(item)) is None:
-            row = lookup.find(item.strip()) if skip_unknown else lookup.require(item.strip())
-        rows.append(-1 if row is None else row)
-    return np.array(rows, np.int64)
+    words = list(map(as_word, items))
+    rows = lookup.find_all(words)
+    for number in np.flatnonzero(rows < 0).tolist():
+        word = words[number].strip()
+        row = lookup.find(word) if skip_unknown else lookup.require(word)
+        rows[number] = -1 if row is None else row
+    return rows

@@ -60,9 +60,12 @@ class Questions:
     def __len__(self) -> int:
         return len(self.wanted)
 
-    def answer(self, number: int) -> tuple[Ints, Floats]:
-        rows = slice(*self.wanted.offsets[number : number + 2])
-        return self.wanted.ids[rows], self.importance[rows]
+    def answers(self, numbers: Ints, ids: Ints) -> Floats:
+        """How much each item counts for the question of that number, which is mostly 0."""
+        keys, asked = self.wanted.sentence_of_token << 32 | self.wanted.ids, numbers << 32 | ids
+        order = np.argsort(keys)
+        places = order[np.searchsorted(keys[order], asked).clip(max=len(keys) - 1)]
+        return np.where(keys[places] == asked, self.importance[places], 0)
 
 
 def basket_questions(

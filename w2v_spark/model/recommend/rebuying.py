@@ -16,8 +16,9 @@ def log_rates(purchases: Ints | Floats, buyers: Ints | Floats) -> Floats:
     """The log of the share of each item's purchases that were repeats, over the shop's share."""
     repeats = purchases - buyers
     usual = (repeats.sum() + 1) / (purchases.sum() + 1)
-    rates: Floats = (repeats + _USUAL_PURCHASES * usual) / (purchases + _USUAL_PURCHASES)
-    return np.log(rates / usual)
+    rates = (repeats + _USUAL_PURCHASES * usual) / (purchases + _USUAL_PURCHASES)
+    logs: Floats = np.log(rates / usual)
+    return logs
 
 
 def stored_rates(model: Contents) -> Floats:

@@ -1,12 +1,16 @@
 """From scored candidates to a list: the rules, then the best, then caps and variety."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from w2v_spark.core.arrays import Bools, Floats, Ints
-from w2v_spark.core.ranking import best_keys, pack, unpack
+from w2v_spark.core.ranking import best_of_each
+from w2v_spark.core.sentences import Sentences
+from w2v_spark.model.matrices import RowSource
 from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.scored import Scored
 
@@ -15,58 +19,106 @@ SPARE_ITEMS = 40
 # At a variety of 1, a cosine of 1 to a listed item takes this from the log of a score.
 LIKENESS_COST = 12.0
 
+# Items and their scores, the best first.
+_Offers = tuple[Ints, Floats]
+
 
 @dataclass(frozen=True, eq=False)
 class Reranker:
-    """`best_sellers` has all items by their `shares` of sales. `unit` has vectors of length 1."""
+    """`best_sellers` has all items by their `shares` of sales."""
 
     best_sellers: Ints
     shares: Floats
-    unit: Floats
 
-    def listed(self, scored: Scored, asked: Ints, k: int, rules: Rules) -> tuple[Ints, Floats]:
-        passes = rules.passing(asked)
-        if not (rules.variety or rules.caps):
-            return self._best(scored, asked, k, passes)
-        ids: list[int] = []
-        scores: list[float] = []
-
-        def has_room(offered: Ints) -> Bools:
-            room = ~np.isin(offered, ids)
-            for groups, most in rules.caps:
-                taken, sizes = np.unique(groups[ids], return_counts=True)
-                room &= ~np.isin(groups[offered], taken[(sizes >= most) & (taken >= 0)])
-            return room
-
-        while len(ids) < k:
-            pool, own = self._best(
-                scored, asked, k + SPARE_ITEMS, lambda i: passes(i) & has_room(i)
-            )
-            if not len(pool):
-                break
-            vectors, values = self.unit[pool], np.log(own.astype(float).clip(1e-300))
-            likeness = (vectors @ self.unit[ids].T).max(axis=1, initial=0)
-            while len(ids) < k and (room := has_room(pool)).any():
-                worth = values - LIKENESS_COST * rules.variety * likeness
-                best = int(np.where(room, worth, -np.inf).argmax())
-                ids.append(int(pool[best]))
-                scores.append(float(own[best]))
-                likeness = np.maximum(likeness, vectors @ vectors[best])
-        return np.array(ids, np.int64), np.array(scores, np.float32)
-
-    def _best(
-        self, scored: Scored, asked: Ints, k: int, passes: Callable[[Ints], Bools]
+    def listed(
+        self, scored: Scored, asked: Sentences, k: int, rules: Rules, unit: RowSource
     ) -> tuple[Ints, Floats]:
-        """The `k` best that pass. Where the candidates run out, best sellers follow."""
-        passed = passes(scored.ids)
-        keys = best_keys(pack(scored.scores[passed], scored.ids[passed])[None], k)[0]
-        ids, scores = unpack(keys)
-        start, step = 0, 4 * k
-        while len(ids) < k and start < len(self.best_sellers):
-            more = self.best_sellers[start : start + step]
-            more = more[passes(more) & ~np.isin(more, scored.ids) & ~np.isin(more, asked)]
-            more = more[: k - len(ids)]
-            ids = np.append(ids, more)
-            scores = np.append(scores, (scored.floor * self.shares[more]).astype(np.float32))
-            start, step = start + step, 4 * step
+        """A row of `k` ids and one of scores for each query. A short list ends in ids of -1."""
+        ids, scores = np.full((len(asked), k), -1), np.zeros((len(asked), k), np.float32)
+        is_plain = not (rules.variety or rules.caps)
+        depth = len(self.shares) if rules.caps else k + SPARE_ITEMS * bool(rules.variety)
+        rows = np.flatnonzero(rules.passes(asked, scored.owners, scored.ids))
+        best, ranks = best_of_each(
+            scored.owners[rows], scored.ids[rows], scored.merits[rows], depth
+        )
+        rows = rows[best]
+        owners = scored.owners[rows]
+        if is_plain:
+            ids[owners, ranks], scores[owners, ranks] = scored.ids[rows], scored.scores[rows]
+        for number in np.flatnonzero(ids[:, -1] < 0).tolist():
+            own = rows[slice(*np.searchsorted(owners, [number, number + 1]))]
+            query, making = asked.between(number, number + 1), _List(k, rules)
+            fill = self._filling(query, scored.ids[own], scored.floors[number], making)
+            offers = chain([(scored.ids[own], scored.scores[own])], fill)
+            if rules.variety:
+                offers = making.take_varied(offers, unit)
+            while len(making.ids) < k and (more := next(offers, None)):
+                making.take(*more)
+            size = len(making.ids)
+            ids[number, :size], scores[number, :size] = making.ids, making.scores
         return ids, scores
+
+    def _filling(
+        self, query: Sentences, candidates: Ints, floor: float, making: "_List"
+    ) -> Iterator[_Offers]:
+        """Where the candidates run out, best sellers follow, in ever longer stretches."""
+        rules, seen = making.rules, np.concatenate([candidates, query.ids])
+        fillers, longest = rules.fillers(self.best_sellers, query.ids), rules.longest(query.ids)
+        start, stop = 0, 4 * making.k + len(seen)
+        while start < sum(map(len, fillers)) and len(making.ids) < longest:
+            more = np.concatenate([own[:stop] for own in fillers])
+            if len(fillers) > 1:
+                more = more[np.lexsort((more, -self.shares[more]))]
+            more = more[start:stop]
+            more = more[rules.passes(query, np.zeros_like(more), more) & ~np.isin(more, seen)]
+            yield more, floor * self.shares[more]
+            start, stop = stop, 4 * stop
+
+
+class _List:
+    """One query's list, as it grows within the caps."""
+
+    def __init__(self, k: int, rules: Rules) -> None:
+        self.k, self.rules = k, rules
+        self.ids: list[int] = []
+        self.scores: list[float] = []
+        self._taken: list[Counter[int]] = [Counter() for _ in rules.caps]
+
+    def take(self, ids: Ints, scores: Floats) -> None:
+        """Add the first of these that have room."""
+        if not self.rules.caps:
+            self.scores += scores[: self.k - len(self.ids)].tolist()
+            self.ids += ids[: self.k - len(self.ids)].tolist()
+            return
+        room = np.ones(len(ids), bool)
+        for (groups, most), taken in zip(self.rules.caps, self._taken, strict=True):
+            room &= ~np.isin(groups[ids], [group for group in taken if taken[group] >= most])
+        while len(self.ids) < self.k and room.any():
+            self._add(ids, scores, int(room.argmax()), room)
+
+    def take_varied(self, offers: Iterator[_Offers], unit: RowSource) -> "chain[_Offers]":
+        """Choose among the first offers by score and unlikeness. Returns the later offers."""
+        size, (ids, scores) = self.k + SPARE_ITEMS, next(offers)
+        while len(ids) < size and (more := next(offers, None)):
+            ids, scores = np.append(ids, more[0]), np.append(scores, more[1])
+        pool = ids[:size]
+        vectors, worth = unit[pool], np.log(scores[:size].astype(float).clip(1e-300))
+        likeness, room = np.zeros(len(pool)), np.ones(len(pool), bool)
+        while len(self.ids) < self.k and room.any():
+            cost = LIKENESS_COST * self.rules.variety * likeness
+            self._add(
+                pool, scores, best := int(np.where(room, worth - cost, -np.inf).argmax()), room
+            )
+            likeness = np.maximum(likeness, vectors @ vectors[best])
+        return chain([(ids[size:], scores[size:])], offers)
+
+    def _add(self, ids: Ints, scores: Floats, place: int, room: Bools) -> None:
+        """List one of these, and clear `room` for those that no longer have any."""
+        self.ids.append(int(ids[place]))
+        self.scores.append(float(scores[place]))
+        room[place] = False
+        for (groups, most), taken in zip(self.rules.caps, self._taken, strict=True):
+            if (group := int(groups[ids[place]])) >= 0:
+                taken[group] += 1
+                if taken[group] >= most:
+                    room &= groups[ids] != group

@@ -10,56 +10,67 @@ from functools import cached_property
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints, ranges
+from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.model.recommend.counts import UNIT
 from w2v_spark.model.recommend.pairs import Pairs
 
 # The penalty on an item's coefficient: a constant, and this share of the item's mass.
 _PENALTY, _PENALTY_SHARE = 6.0, 0.5
+_BLOCK_NUMBERS = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
 class Ridge:
-    """`counts` has each pair one way, and `closest` each item's predictors. Both are counts."""
+    """`counts` has each pair one way."""
 
     counts: Pairs
-    closest: Pairs
     masses: Floats
 
-    def coefficients(self, start: int, stop: int) -> Floats:
-        """One for each row of `closest.between(start, stop)`."""
-        rows = self.closest.between(start, stop)
-        found = np.zeros(len(rows), np.float32)
-        places = np.full(len(self.masses), -1, np.int32)
-        bounds = np.searchsorted(rows.items, np.arange(start, stop + 1))
-        for own in map(slice, bounds[:-1], bounds[1:]):
-            if len(predictors := rows.partners[own]):
-                gram = self._gram(predictors, places)
+    def coefficients(self, closest: Pairs) -> Floats:
+        """One for each row of `closest`, which has some items' counts with their predictors."""
+        found = np.zeros(len(closest), np.float32)
+        starts = np.flatnonzero(np.diff(closest.items, prepend=-1))
+        lengths = np.diff(starts, append=len(closest))
+        # Systems of one size are solved together.
+        for size in np.unique(lengths).tolist():
+            alike, step = starts[lengths == size], max(1, _BLOCK_NUMBERS // size**2)
+            for first in range(0, len(alike), step):
+                rows = alike[first : first + step, None] + np.arange(size)
+                grams, targets = (
+                    self._grams(closest.partners[rows]),
+                    closest.values[rows, :1] / UNIT,
+                )
                 # Beyond 1, an item would count for more than one sure purchase of another.
-                found[own] = np.linalg.solve(gram, rows.values[own, 0] / UNIT).clip(-1, 1)
+                found[rows] = np.linalg.solve(grams, targets)[..., 0].clip(-1, 1)
         return found
 
     @cached_property
-    def _offsets(self) -> Ints:
-        return self.counts.offsets(len(self.masses))
+    def _keys(self) -> Ints:
+        keys = self.counts.items.astype(np.int64)
+        keys <<= 32
+        keys |= self.counts.partners
+        return keys
 
-    def _gram(self, predictors: Ints, places: Ints) -> Floats:
-        """How often the predictors meet each other, with the penalty. `places` is scratch."""
-        starts = self._offsets[predictors]
-        lengths = self._offsets[predictors + 1] - starts
-        entries = ranges(starts, lengths)
-        places[predictors] = np.arange(len(predictors))
-        columns = places.take(self.counts.partners.take(entries))
-        places[predictors] = -1
-        met = np.flatnonzero(columns >= 0)
-        gram = np.zeros((len(predictors), len(predictors)))
-        rows = np.arange(len(predictors)).repeat(lengths)[met]
-        gram[rows, columns[met]] = self.counts.values[entries[met], 0] / UNIT
-        gram += gram.T
-        np.fill_diagonal(gram, (1 + _PENALTY_SHARE) * self.masses[predictors] + _PENALTY)
-        try:
-            np.linalg.cholesky(gram)
-        except np.linalg.LinAlgError:
+    def _grams(self, predictors: Ints) -> Floats:
+        """For each row of predictors, how often they meet each other, with the penalty."""
+        size = predictors.shape[1]
+        (later, earlier), own = np.tril_indices(size, -1), np.arange(size)
+        wanted = (predictors.astype(np.int64) << 32)[:, later] | predictors[:, earlier]
+        places = np.searchsorted(self._keys, wanted).clip(max=len(self._keys) - 1)
+        met = np.where(self._keys[places] == wanted, self.counts.values[places, 0] / UNIT, 0)
+        grams = np.zeros((len(predictors), size, size))
+        grams[:, later, earlier] = grams[:, earlier, later] = met
+        grams[:, own, own] = (1 + _PENALTY_SHARE) * self.masses[predictors] + _PENALTY
+        if not _are_definite(grams):
             # Where many counts were dropped, the rest may fit no real baskets.
-            np.fill_diagonal(gram, gram.sum(axis=1))
-        return gram
+            for gram in (gram for gram in grams if not _are_definite(gram)):
+                np.fill_diagonal(gram, gram.sum(axis=1))
+        return grams
+
+
+def _are_definite(matrices: Floats) -> bool:
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return False
+    return True

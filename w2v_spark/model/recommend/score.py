@@ -1,14 +1,17 @@
 """The fitted score: a weighted sum of each candidate's features. docs/recommender.md has it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Bools, Floats, Ints, runs
+from w2v_spark.core.ranking import best_of_each
 from w2v_spark.model.contents import Contents
+from w2v_spark.model.manifest import Manifest
+from w2v_spark.model.matrices import RowSource, at_unit_length, whole
 from w2v_spark.model.recommend.candidates import BEST_SELLERS, Gathered, gather
 from w2v_spark.model.recommend.partners import Partners
 from w2v_spark.model.recommend.queries import VIEWS, Asked, Query
@@ -23,6 +26,7 @@ BASKET_DECAY, HISTORY_DECAY = 0.7, 0.85
 KNEE = 0.5
 # Every signal helps to find candidates, even one that adds nothing to the others in the score.
 _LEAST_MIX = 0.05
+_BATCH_ROWS = 1 << 14
 
 # A fit starts from these weights and is drawn to them. They serve alone where data is scarce.
 _USUAL = {"ridge": 1.0, "vote": 0.15, "reverse": 0.25, "together": 0.3, "cosine": 0.8}
@@ -43,50 +47,58 @@ REPEAT_WEIGHTS = {
 
 
 class Features(NamedTuple):
-    """A row for each item of the shortlist, and then for each of the query's own, if wanted."""
+    """A row for each shortlisted candidate and, if wanted, for each query's own items."""
 
     gathered: Gathered
-    ids: Ints
+    # The rows' places among the candidates, and which of them are the queries' own.
+    places: Ints
+    is_own: Bools
     # The columns of `PartnerScore.names`, and the sums of signals that the first of them come from.
     values: Floats
     sums: Floats
-    # For the rows of the table that went into the sums: their voters, items and parts of the sums.
-    voters: Ints
-    targets: Ints
-    parts: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class PartnerScore:
-    """`lean` is added to the fitted weight of popularity, at the caller's wish."""
+    """`lean` is added to the fitted weight of popularity, at the caller's wish.
+
+    `partners` need have only the rows of the queries' items, and `unit` only the vectors of those
+    and of their shortlists.
+    """
 
     partners: Partners
-    unit: Floats
+    unit: RowSource
     popularity: Floats
     trends: Floats
     rebuying: Floats
     best_sellers: Ints
-    is_history: bool
-    fitted: Mapping[str, float]
+    is_history: bool = False
+    fitted: Mapping[str, float] = field(default_factory=dict)
     lean: float = 0.0
 
     @classmethod
     def of(cls, model: Contents, popularity: float | None, history: bool) -> "PartnerScore":
-        record, counts, trends = model.record, model.assumed_counts, log_trends(model)
-        if popularity is None:
-            popularity = record.popularity
-        selling = np.argsort(-model.counts * np.exp(trends), kind="stable")[:BEST_SELLERS]
-        return cls(
-            Partners.of(model),
-            unit_rows(model.vectors if model.plain_vectors is None else model.plain_vectors),
-            np.log(counts / np.median(counts)),
-            trends,
-            stored_rates(model),
-            selling,
-            history,
-            record.history_weights if history else record.weights,
-            0.0 if popularity is None else popularity - 1,
-        )
+        bare = cls.without_rows(model, popularity, history)
+        unit = whole(at_unit_length(model.trained_rows))
+        return replace(bare, partners=Partners.of(model), unit=unit)
+
+    @classmethod
+    def without_rows(
+        cls, model: Contents, popularity: float | None, history: bool
+    ) -> "PartnerScore":
+        """With no partners and no vectors yet."""
+        counts, trends = model.assumed_counts, log_trends(model)
+        selling = np.argsort(-model.counts * np.exp(trends), kind="stable")[:BEST_SELLERS].copy()
+        rows = Partners.without_rows(model), np.zeros((0, model.dim), np.float32)
+        score = cls(*rows, np.log(counts / np.median(counts)), trends, stored_rates(model), selling)
+        return score.weighted(model.record, popularity, history)
+
+    def weighted(self, record: Manifest, popularity: float | None, history: bool) -> "PartnerScore":
+        """The same arrays, with the model's weights for baskets or for histories."""
+        popularity = record.popularity if popularity is None else popularity
+        fitted = record.history_weights if history else record.weights
+        lean = 0.0 if popularity is None else popularity - 1
+        return replace(self, is_history=history, fitted=fitted, lean=lean)
 
     @property
     def decay(self) -> float | None:
@@ -112,32 +124,43 @@ class PartnerScore:
         totals = [sum(self.weights.get(f"{name}_{view}", 0) for view in VIEWS) for name in names]
         return np.array(totals, np.float32).clip(_LEAST_MIX)
 
-    @cached_property
-    def boosts(self) -> Floats:
+    def boosts(self, ids: Ints) -> Floats:
         """What multiplies each item's strength, so that the trend sways the shortlist too."""
         trend = min(max(self.weights["trend"], 0), 1)
-        return np.exp(trend * self.trends + self.lean * self.popularity)
+        boosts: Floats = np.exp(trend * self.trends[ids] + self.lean * self.popularity[ids])
+        return boosts
+
+    def batches(self, query: Query) -> Iterator[Asked]:
+        """The queries in order, as many at a time as stay in the processor's cache."""
+        lines = query.items
+        rows = np.add.reduceat(self.partners.spans(lines.ids)[1] + 1, lines.offsets[:-1])
+        for start, stop in runs(rows + 2 * BEST_SELLERS, _BATCH_ROWS):
+            yield query.take(np.arange(start, stop)).asked(self.decay)
 
     def each(self, query: Query, repeats: bool) -> Iterator[Scored]:
-        return (self._scored(asked, repeats) for asked in query.each(self.decay))
+        return (self._scored(asked, repeats) for asked in self.batches(query))
 
     def features(self, asked: Asked, repeats: bool) -> Features:
         found = gather(self.partners, asked, self.mix, self.boosts, self.best_sellers)
-        places = np.concatenate([found.shortlist, found.own]) if repeats else found.shortlist
-        numbers = np.full(len(found.ids), -1)
-        numbers[places] = np.arange(len(places))
-        used = np.flatnonzero(numbers[found.places] >= 0)
-        voters, targets = found.voters[used], numbers[found.places[used]]
-        width = asked.views.shape[1] * len(self.partners.names)
-        parts = asked.views[voters, :, None] * self.partners.signals[found.rows[used], None, :]
-        parts = parts.reshape(len(used), width)
-        cells = (targets[:, None] * width + np.arange(width)).ravel()
-        totals = np.bincount(cells, parts.ravel(), len(places) * width)
-        sums = totals.reshape(len(places), width).astype(float)
-        ids = found.ids[places]
-        cosines = self.unit[ids] @ unit_rows(asked.views.T @ self.unit[asked.items]).T
+        is_scored = found.is_shortlisted.copy()
+        is_scored[found.own] = repeats
+        places, used = np.flatnonzero(is_scored), np.flatnonzero(is_scored[found.places])
+        targets, parts = (
+            (is_scored.cumsum() - 1)[found.places[used]],
+            self._parts(asked, found, used),
+        )
+        totals = [np.bincount(targets, column, len(places)) for column in parts.T]
+        sums, ids = np.column_stack(totals).astype(float), found.ids[places]
+
+        viewed = asked.views.astype(np.float32)[:, :, None] * self.unit[asked.items][:, None, :]
+        means = unit_rows(
+            np.add.reduceat(viewed, np.flatnonzero(np.diff(asked.owners, prepend=-1)))
+        )
+        cosines = np.einsum("cd,cvd->cv", self.unit[ids], means[found.owners[places]])
         columns = [np.arcsinh(sums / KNEE), cosines, self.popularity[ids], self.trends[ids]]
-        return Features(found, ids, np.column_stack(columns), sums, voters, targets, parts)
+        return Features(
+            found, places, ~found.is_shortlisted[places], np.column_stack(columns), sums
+        )
 
     def repeat_features(self, asked: Asked, as_new: Floats) -> Floats:
         """The columns of `REPEAT_WEIGHTS`. `as_new` has the logits that new items would get."""
@@ -147,7 +170,7 @@ class PartnerScore:
             np.log1p(asked.recency),
             np.log1p(asked.ages),
             np.log1p(asked.steps),
-            np.log(len(asked.items)),
+            np.log(asked.sizes),
             self.popularity[asked.items],
             self.trends[asked.items],
             self.rebuying[asked.items],
@@ -168,39 +191,62 @@ class PartnerScore:
     def _vectors(self) -> list[Floats]:
         return np.split(np.array(list(self.weights.values())), [len(self.names)])
 
+    def _parts(self, asked: Asked, found: Gathered, used: Ints) -> Floats:
+        """What each of these gathered rows adds to its partner's sums of signals."""
+        signals = self.partners.signals[found.rows[used]]
+        parts: Floats = asked.views[found.voters[used], :, None] * signals[:, None, :]
+        return parts.reshape(len(used), parts.shape[1] * parts.shape[2])
+
     def _scored(self, asked: Asked, repeats: bool) -> Scored:
         features = self.features(asked, repeats)
         found, (for_new, for_repeats) = features.gathered, self._vectors
-        logits, listed = features.values @ for_new, len(found.shortlist)
+        logits, is_own = np.einsum("cf,f->c", features.values, for_new), features.is_own
         if repeats:
-            logits[listed:] = self.repeat_features(asked, logits[listed:]) @ for_repeats
-        logits += self.lean * self.popularity[features.ids]
-        scores = np.exp(logits - logits.max(initial=-np.inf))
-        scores /= scores.sum()
+            logits[is_own] = self.repeat_features(asked, logits[is_own]) @ for_repeats
+        logits += self.lean * self.popularity[found.ids[features.places]]
+
+        def of_each(function: np.ufunc, start: float, owners: Ints, values: Floats) -> Floats:
+            function.at(results := np.full(asked.queries, start), owners, values)
+            return results
+
+        owners = found.owners[features.places]
+        scores = np.exp(logits - of_each(np.maximum, -np.inf, owners, logits)[owners])
+        scores /= np.bincount(owners, scores)[owners]
         # The other partners follow the shortlist, in the order of their strength.
-        lowest, strengths = scores.min(initial=1), found.strengths[found.rest]
-        others = lowest / 2 * strengths / strengths.max(initial=0)
+        floors, rest = of_each(np.minimum, 1.0, owners, scores), np.flatnonzero(found.is_rest)
+        owners, strengths = found.owners[rest], found.strengths[rest]
+        shares = strengths / of_each(np.maximum, 0.0, owners, strengths)[owners]
+        others = floors[owners] / 2 * shares
+        np.minimum.at(floors, owners, others)
+        places = np.concatenate([features.places, rest])
         return Scored(
-            np.concatenate([features.ids, found.ids[found.rest]]),
+            found.owners[places],
+            found.ids[places],
             np.concatenate([scores, others]),
-            others.min(initial=lowest),
+            np.concatenate([scores, np.log(shares) - 1]),
+            floors,
             partial(self._reasons, asked, features),
         )
 
-    def _reasons(self, asked: Asked, features: Features, ids: Ints) -> Ints:
+    def _reasons(self, asked: Asked, features: Features, owners: Ints, ids: Ints) -> Ints:
         """The voter without whose row of the table each item's score would fall most."""
-        found, sums = features.gathered, features.sums[features.targets]
-        losses = np.arcsinh(sums / KNEE) - np.arcsinh((sums - features.parts) / KNEE)
-        is_other = np.zeros(len(found.ids), bool)
-        is_other[found.rest] = True
-        others = is_other[found.places]
-        offered = np.concatenate([features.ids[features.targets], found.ids[found.places[others]]])
-        voters = np.concatenate([features.voters, found.voters[others]])
-        added = np.concatenate([losses @ self._vectors[0][: sums.shape[1]], found.terms[others]])
-        rows = np.flatnonzero(np.isin(offered, ids))
-        rows = rows[np.lexsort((-voters[rows], added[rows]))]
+        found, wanted = features.gathered, owners << 32 | ids
+        known = found.owners << 32 | found.ids
+        places = np.searchsorted(known, wanted).clip(max=len(known) - 1)
+        is_listed = np.zeros(len(known), bool)
+        is_listed[places] = (found.is_shortlisted | found.is_rest)[places]
+        used = np.flatnonzero(is_listed[found.places])
+        offered, added = found.places[used], found.terms[used]
+
+        is_scored = found.is_shortlisted[offered]
+        sums = features.sums[np.searchsorted(features.places, offered[is_scored])]
+        without = sums - self._parts(asked, found, used[is_scored])
+        losses = np.arcsinh(sums / KNEE) - np.arcsinh(without / KNEE)
+        added[is_scored] = np.einsum("rs,s->r", losses, self._vectors[0][: sums.shape[1]])
         # A best seller needs no voter, so one that adds nothing is not its reason.
-        rows = rows[(added[rows] > 0) | ~np.isin(offered[rows], self.best_sellers)]
-        best = dict(zip(offered[rows].tolist(), asked.items[voters[rows]].tolist(), strict=True))
-        best |= {item: item for item in asked.items.tolist()}
-        return np.array([best.get(item, NO_VOTER) for item in ids.tolist()], np.int64)
+        rows = np.flatnonzero((added > 0) | ~found.is_selling[offered])
+        voters = found.voters[used]
+        rows = rows[best_of_each(offered[rows], voters[rows], added[rows], 1)[0]]
+        best = np.full(len(known), NO_VOTER)
+        best[offered[rows]], best[found.own] = asked.items[voters[rows]], asked.items
+        return np.where(known[places] == wanted, best[places], NO_VOTER)

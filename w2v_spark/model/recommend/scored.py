@@ -1,4 +1,4 @@
-"""What either score, the fitted one or the votes, makes of a query."""
+"""What either score, the fitted one or the votes, makes of some queries."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,12 +11,15 @@ BEST_SELLER = "best seller"
 
 
 class Scored(NamedTuple):
-    """Any item that is not among `ids` scores `floor` times its share of all sales.
+    """The candidates of so many queries. `owners` are their queries' numbers, from 0.
 
-    `reasons` gives, for some items, the query's item that added most to the score of each.
+    They are listed by falling `merits`. Any other item scores its query's floor times its share of
+    all sales. Given owners and ids, `reasons` has the query's item that added most to each score.
     """
 
+    owners: Ints
     ids: Ints
     scores: Floats
-    floor: float
-    reasons: Callable[[Ints], Ints]
+    merits: Floats
+    floors: Floats
+    reasons: Callable[[Ints, Ints], Ints]

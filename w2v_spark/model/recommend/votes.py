@@ -17,6 +17,7 @@ from w2v_spark.core.sgd.tables import keep_probabilities
 from w2v_spark.errors import UserError
 from w2v_spark.model.contents import Contents
 from w2v_spark.model.manifest import Manifest
+from w2v_spark.model.matrices import Rows, whole
 from w2v_spark.model.recommend.queries import Query
 from w2v_spark.model.recommend.scored import Scored
 from w2v_spark.model.recommend.trends import log_trends
@@ -78,9 +79,7 @@ class Votes:
 
     @classmethod
     def weighted(cls, model: Contents, scoring: Scoring) -> "Votes":
-        outputs = check_outputs(model)
-        # The output vectors were trained against the plain ones, before subwords changed them.
-        inputs = model.vectors if model.plain_vectors is None else model.plain_vectors
+        outputs, inputs = whole(check_outputs(model)), whole(model.trained_rows)
         unit, ones = unit_rows(inputs), np.ones((len(model), 1))
         queries = [scoring.sharpness * inputs, scoring.likeness * unit, ones]
         candidates = [outputs, unit, scoring.bias(model)[:, None]]
@@ -108,42 +107,32 @@ class Votes:
                 total[owners] = totals[own]
                 scores[row, voters] += share
                 ids = everything if repeats else np.delete(everything, voters)
-                reasons = partial(self._reasons, voters, share, total)
-                yield Scored(ids, scores[row, ids], 0.0, reasons)
+                reasons, found = partial(self._reasons, voters, share, total), scores[row, ids]
+                yield Scored(np.zeros_like(ids), ids, found, found, np.zeros(1), reasons)
 
-    def best_among(self, first: int, voting: Ints, k: int) -> tuple[Ints, Floats]:
-        """For each voter, the `k` best of the `first` items, and their votes if no other ran."""
-        votes, _ = self._votes(voting, first)
+    def best(self, voting: Ints, k: int) -> tuple[Ints, Floats]:
+        """For each voter, the `k` items that get most of its vote, and those shares of it."""
+        votes, _ = self._votes(voting)
         k = min(k, votes.shape[1] - 1)
         votes /= votes.sum(axis=1, keepdims=True)
-        inside = np.flatnonzero(voting < votes.shape[1])
-        votes[inside, voting[inside]] = -1
+        votes[np.arange(len(voting)), voting] = -1
         ids = np.argpartition(votes, -k, axis=1)[:, votes.shape[1] - k :]
         return ids, np.take_along_axis(votes, ids, axis=1)
-
-    def log_totals(self, items: Ints) -> Floats:
-        """For each item, the number `t` for which its vote for another is `exp(logit - t)`."""
-        totals = np.empty(len(items), np.float32)
-        for first in range(0, len(items), self._step):
-            votes, peaks = self._votes(items[first : first + self._step])
-            totals[first : first + self._step] = peaks + np.log(votes.sum(axis=1))
-        return totals
 
     @property
     def _step(self) -> int:
         return max(1, min(_BLOCK_VOTERS, _BLOCK_SCORES // len(self.candidate_vectors)))
 
-    def _votes(self, voting: Ints, first: int | None = None) -> tuple[Floats, Floats]:
+    def _votes(self, voting: Ints) -> tuple[Floats, Floats]:
         """`exp(logit - peak)` for each voter and every other item, and the voters' peaks."""
-        votes = self.query_vectors[voting] @ self.candidate_vectors[:first].T
-        inside = np.flatnonzero(voting < votes.shape[1])
-        votes[inside, voting[inside]] = np.finfo(np.float32).min
+        votes = self.query_vectors[voting] @ self.candidate_vectors.T
+        votes[np.arange(len(voting)), voting] = np.finfo(np.float32).min
         peaks = votes.max(axis=1)
         votes -= peaks[:, None]
         return np.exp(votes, out=votes), peaks
 
     def _mean_votes(self, baskets: Sentences, weights: Floats) -> tuple[Floats, Floats]:
-        """Each basket's score for every item, and the `log_totals` of `baskets.ids`."""
+        """Each basket's score for every item, and for each line the log of its votes' divisor."""
         items, columns = np.unique(baskets.ids, return_inverse=True)
         shares = np.zeros((len(baskets), len(items)), np.float32)
         np.add.at(shares, (baskets.sentence_of_token, columns), weights)
@@ -157,20 +146,20 @@ class Votes:
             totals[voting] = peaks + np.log(sums)
         return scores, totals[columns]
 
-    def _reasons(self, voters: Ints, shares: Floats, totals: Floats, ids: Ints) -> Ints:
+    def _reasons(self, voters: Ints, shares: Floats, totals: Floats, _: Ints, ids: Ints) -> Ints:
         logits = self.query_vectors[voters] @ self.candidate_vectors[ids].T
         with np.errstate(divide="ignore"):
             logits = logits + (np.log(shares) - totals)[:, None]
         return np.where(np.isin(ids, voters), ids, voters[logits.argmax(axis=0)])
 
 
-def check_outputs(model: Contents) -> Floats:
-    if model.output_vectors is None:
+def check_outputs(model: Contents) -> Rows:
+    if model.output_rows is None:
         raise UserError(
             "Completing a basket takes output vectors, and this model has none. "
             "Train with --objective negative, or ask for `similar` items."
         )
-    return model.output_vectors
+    return model.output_rows
 
 
 def _sampling_bias(model: Contents) -> Floats:

@@ -1,49 +1,24 @@
-"""What the jobs that apply a model share: computing columns and rows, a block at a time."""
+"""What the jobs that apply a model share: computing a column, a block of rows at a time."""
 
-import pickle
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from pyspark import cloudpickle
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as sql
 from pyspark.sql.types import DataType, StructField, StructType
 
 from w2v_spark.core.arrays import Ints, offsets_of
-from w2v_spark.core.text.buffers import to_arrow, to_numpy
+from w2v_spark.core.text.buffers import to_arrow
 from w2v_spark.errors import UserError
-from w2v_spark.model import Model
-from w2v_spark.spark.share import Shared, share
+from w2v_spark.spark.parcels import Parcels
 
-T = TypeVar("T")
-
-# The most numbers that a block of results may hold.
-BLOCK_NUMBERS = 1 << 21
+# The most numbers that a block of results may hold, and about the most bytes of its source.
+BLOCK_NUMBERS, _BLOCK_BYTES = 1 << 21, 2 << 20
 COMPUTED = "_w2v_computed"
 
-
-def share_model(spark: SparkSession, model: Model) -> Shared[Model]:
-    """Send the model with any function that splits its text, which its own pickle leaves out."""
-    # The tables serve only updates and recommending.
-    model = model.with_changes(tables={})
-    travelling: Any = _WithFunction(model) if model.tokenizer_function else model
-    return share(spark, travelling)
-
-
-@dataclass(frozen=True)
-class _WithFunction:
-    """Unpickles as the model."""
-
-    model: Model
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _with_function, (self.model, cloudpickle.dumps(self.model.tokenizer_function))
-
-
-def _with_function(model: Model, function: bytes) -> Model:
-    return model.with_changes(tokenizer_function=pickle.loads(function))
+# Some rows: the columns that are only passed on, and the one that is worked on.
+Block = tuple[list[pa.Array], pa.Array]
 
 
 def check_free(frame: DataFrame, names: Iterable[str], remedy: str = "Rename or drop it") -> None:
@@ -57,40 +32,34 @@ def with_computed(
     frame: DataFrame,
     source: Column,
     kind: DataType,
-    shared: Shared[T],
-    compute: Callable[[T, pa.Array], pa.Array],
-    numbers_a_row: int,
+    compute: Callable[[Parcels[Block]], Parcels[Block]],
+    most_rows: int,
+    join_tasks: int = 0,
 ) -> DataFrame:
-    """The frame with the column `COMPUTED`, which is `compute(shared.value, source)`."""
-    step = max(1, BLOCK_NUMBERS // numbers_a_row)
+    """The frame with the column `COMPUTED`, by which `compute` replaces each block's `source`.
+
+    If `compute` joins, the rows are first spread over `join_tasks`, in an order that repeats.
+    """
     # `mapInArrow` cannot find a column whose name holds a dot, so they go by number.
     names = [f"c{number}" for number in range(len(frame.columns) + 1)]
-
-    def extend(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            for start in range(0, len(batch), step):
-                *kept, values = batch.slice(start, step).columns
-                yield pa.RecordBatch.from_arrays([*kept, compute(shared.value, values)], names)
-
     numbered = frame.select("*", source).toDF(*names)
+    if join_tasks:
+        numbered = numbered.repartition(join_tasks).sortWithinPartitions(sql.xxhash64(names[-1]))
+
+    def blocks(batch: pa.RecordBatch) -> Iterator[Block]:
+        rows_in_bytes = len(batch) * _BLOCK_BYTES // max(1, batch.columns[-1].nbytes)
+        step = max(1, min(most_rows, rows_in_bytes))
+        for start in range(0, len(batch), step):
+            *kept, values = batch.slice(start, step).columns
+            # The pickle of a slice would hold the whole batch.
+            yield [pa.concat_arrays([own]) for own in kept] if join_tasks else kept, values
+
+    def joined(block: Block) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays([*block[0], block[1]], names)
+
     schema = StructType([*numbered.schema.fields[:-1], StructField(names[-1], kind)])
-    return numbered.mapInArrow(extend, schema).toDF(*frame.columns, COMPUTED)
-
-
-def from_blocks(
-    shared: Shared[T],
-    blocks: DataFrame,
-    compute: Callable[[T, int], pa.RecordBatch],
-    schema: Any,
-) -> DataFrame:
-    """The rows of `compute(shared.value, start)` for each `start` in a `spark.range`."""
-
-    def rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            for start in to_numpy(batch.column(0)).tolist():
-                yield compute(shared.value, start)
-
-    return blocks.mapInArrow(rows, schema)
+    computed = compute(Parcels.of(numbered).flat_map(blocks)).map(joined)
+    return computed.to_frame(schema).toDF(*frame.columns, COMPUTED)
 
 
 def lists_of(lengths: Ints, values: pa.Array) -> pa.Array:

@@ -7,12 +7,12 @@ from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import ArrayType
 
-from w2v_spark.core.text.buffers import to_arrow, to_bytes
-from w2v_spark.core.text.tokenizers import holds_lists
+from w2v_spark.core.text.buffers import to_arrow
 from w2v_spark.model import Model
 from w2v_spark.model.columns import VECTOR, vector_column
-from w2v_spark.model.embedding import Pooling, embed_column
-from w2v_spark.stages.apply.bulk import COMPUTED, check_free, share_model, with_computed
+from w2v_spark.model.embedding import Embedded, Pooling
+from w2v_spark.stages.apply.bulk import COMPUTED, check_free
+from w2v_spark.stages.apply.embedder import Embedder, without_vectors
 
 _COMPOSED = "composed_words"
 _WORDS = pa.list_(pa.string())
@@ -41,22 +41,11 @@ def with_vectors(
     check_free(frame, [name], "Choose another --output-column")
     check_free(frame, [_COMPOSED] * composes)
     # What the model cannot do is refused here, before any task starts.
-    model.embed([] if is_array else "text", pooling)
-
-    def vectors(model: Model, column: pa.Array) -> pa.Array:
-        embedded = embed_column(model, column, pooling)
-        parts = [
-            vector_column(embedded.vectors, embedded.known > 0),
-            to_arrow(embedded.tokens.astype(np.int64)),
-            to_arrow(embedded.known.astype(np.int64)),
-            embedded.composed.cast(_WORDS),
-            to_arrow(np.full(len(column), _has_invalid_bytes(column), np.int8)),
-        ]
-        return pa.StructArray.from_arrays(parts, fields=list(_ROW))
+    without_vectors(model).embed([] if is_array else "", pooling)
 
     source = text.cast("array<string>" if is_array else "string")
-    shared = share_model(frame.sparkSession, model)
-    rows = with_computed(frame, source, from_arrow_type(_ROW), shared, vectors, model.dim)
+    embedder = Embedder.of(frame.sparkSession, model, frame.isStreaming)
+    rows = embedder.with_column(frame, source, pooling, from_arrow_type(_ROW), _as_rows)
     found = sql.col(COMPUTED)
     if observation is not None:
         composed = sql.size(found["composed"])
@@ -77,6 +66,12 @@ def _total(counts: Column) -> Column:
     return sql.coalesce(sql.sum(counts), sql.lit(0))
 
 
-def _has_invalid_bytes(column: pa.Array) -> bool:
-    content = to_bytes(column.flatten() if holds_lists(column) else column)[0]
-    return "\ufffd" in content.tobytes().decode(errors="replace")
+def _as_rows(embedded: Embedded) -> pa.Array:
+    parts = [
+        vector_column(embedded.vectors, embedded.known > 0),
+        to_arrow(embedded.tokens.astype(np.int64)),
+        to_arrow(embedded.known.astype(np.int64)),
+        embedded.composed.cast(_WORDS),
+        to_arrow(np.full(len(embedded.known), embedded.is_garbled, np.int8)),
+    ]
+    return pa.StructArray.from_arrays(parts, fields=list(_ROW))

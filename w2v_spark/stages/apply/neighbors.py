@@ -1,60 +1,46 @@
-"""The exact nearest words of every word, as a table."""
+"""The nearest words of every word, as a table."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from w2v_spark.core.arrays import Bools, Floats
+from w2v_spark.core.arrays import Bools
 from w2v_spark.core.text.buffers import to_arrow
 from w2v_spark.model import Model
+from w2v_spark.model.inverted import Cosines, Finds
 from w2v_spark.model.labels import labels_of
-from w2v_spark.model.search import top_k, unit_rows
-from w2v_spark.spark.cluster import task_slots
+from w2v_spark.model.matrices import at_unit_length
 from w2v_spark.spark.share import share
-from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks
+from w2v_spark.stages.apply.search import Method, Search
 
-_BLOCK_WORDS = 1024
-# A task compares about this many pairs at most, so that a lost one costs seconds.
-_TASK_PAIRS = 1 << 33
+_BATCH_ROWS = 1 << 16
 
 
-class _Index(NamedTuple):
-    unit: Floats
-    labels: pa.RecordBatch
-    allowed: Bools | None
-
-
-def nearest_words(spark: SparkSession, model: Model, k: int, allowed: Bools | None) -> DataFrame:
+def nearest_words(
+    spark: SparkSession, model: Model, k: int, allowed: Bools | None, method: Method
+) -> DataFrame:
     """`k` rows for each word: `word`, `rank` from 1, `neighbor`, `score`, and descriptions."""
-    index = _Index(unit_rows(model.vectors), labels_of(model), allowed)
-    size, slots = len(model), task_slots(spark)
-    step = max(1, min(_BLOCK_WORDS, BLOCK_NUMBERS // (8 * k), size // slots))
-    waves = 1 + size * size // (_TASK_PAIRS * slots)
-    blocks = spark.range(0, size, step, min(slots * waves, -(-size // step)))
-
-    def block(index: _Index, start: int) -> pa.RecordBatch:
-        return _nearest(index, start, start + step, k)
-
-    schema = from_arrow_schema(_nearest(index, 0, 0, k).schema)
-    return from_blocks(share(spark, index), blocks, block, schema)
+    unit, wanted = at_unit_length(model.input_rows), np.full(len(model), k, np.int32)
+    search = Search.of(spark, unit, Cosines(), wanted, allowed, method)
+    shared = share(spark, labels := labels_of(model))
+    schema = from_arrow_schema(next(_batches(labels, Finds.joined([]))).schema)
+    return search.found().flat_map(lambda finds: _batches(shared.value, finds)).to_frame(schema)
 
 
-def _nearest(index: _Index, start: int, stop: int, k: int) -> pa.RecordBatch:
-    queries = index.unit[start:stop]
-    numbers = np.arange(len(queries))
-    ids, scores = top_k(queries, index.unit, k, (numbers, start + numbers), index.allowed)
-    askers, ranks = np.nonzero(ids >= 0)
-    word = index.labels.take(to_arrow(start + askers))
-    neighbor = index.labels.take(to_arrow(ids[askers, ranks]))
-    columns = {
-        "word": word["word"],
-        "rank": to_arrow(ranks.astype(np.int32) + 1),
-        "neighbor": neighbor["word"],
-        "score": to_arrow(np.clip(scores[askers, ranks], -1, 1)),
-    }
-    for side, labels in (("word", word), ("neighbor", neighbor)):
-        columns |= {f"{side}_{name}": labels[name] for name in labels.schema.names[1:]}
-    return pa.RecordBatch.from_pydict(columns)
+def _batches(labels: pa.RecordBatch, finds: Finds) -> Iterator[pa.RecordBatch]:
+    ranks = finds.ranks().astype(np.int32) + 1
+    for start in range(0, max(1, len(ranks)), _BATCH_ROWS):
+        rows = slice(start, start + _BATCH_ROWS)
+        word, neighbor = (labels.take(to_arrow(ids[rows])) for ids in (finds.askers, finds.ids))
+        columns = {
+            "word": word["word"],
+            "rank": to_arrow(ranks[rows]),
+            "neighbor": neighbor["word"],
+            "score": to_arrow(np.clip(finds.scores[rows], -1, 1)),
+        }
+        for side, own in (("word", word), ("neighbor", neighbor)):
+            columns |= {f"{side}_{name}": own[name] for name in own.schema.names[1:]}
+        yield pa.RecordBatch.from_pydict(columns)

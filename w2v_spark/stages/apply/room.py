@@ -1,4 +1,4 @@
-"""Whether a model can be applied. Each Python worker holds all that a job needs of it."""
+"""Whether each Python worker holds all that a job needs of a model, or gets its rows by a join."""
 
 from collections.abc import Sequence
 
@@ -7,39 +7,72 @@ from pyspark.sql import SparkSession
 from w2v_spark.core.plan.footprint import DRIVER_BASE, WORKER_BASE, Footprint, readable
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
+from w2v_spark.model.recommend import partners
+from w2v_spark.spark.memory import Memory
 from w2v_spark.spark.probe import probe_workers
 
-# A word's string, and its entry in a dictionary.
-_WORD_BYTES = 150
+# Sending a model to each worker is quicker than a join, while its rows take no more than this.
+MOST_HELD_BYTES = 512 << 20
+# What a worker has of each word in any case: its spelling, its index entry and a few numbers.
+_WORD_BYTES = 80
 # The driver holds what it read of the model, and what it makes of that for the workers.
 _DRIVER_COPIES = 2
-_REMEDY = (
-    "Run fewer tasks at once on each machine, or join the Parquet table in the model's data "
-    "folder to your own."
-)
 
 
-def check_room(
-    spark: SparkSession,
-    model: Model,
-    matrices: int = 1,
-    needs: Sequence[str] = (),
-    more_bytes: int = 0,
-) -> None:
-    """Refuse, before any vector is read, a job whose workers would hold too many `matrices`.
+def memory_of(spark: SparkSession, needs: Sequence[str] = ()) -> Memory:
+    """This also checks that the workers have this package and the modules in `needs`."""
+    return probe_workers(spark, needs, trains=False).memory
 
-    This also checks that the workers have this package and the modules in `needs`.
-    """
-    size = len(model) * (4 * matrices * model.dim + _WORD_BYTES) + more_bytes
+
+def joins_vectors(model: Model, memory: Memory, is_stream: bool) -> bool:
+    """Whether `embed` needs a join. Subwords stay with each worker, and a stream cannot join."""
+    ngrams = 4 * model.dim * model.subwords.rows.shape[0] if model.subwords else 0
+    if is_stream:
+        _check(len(model), ngrams + _vector_bytes(model), memory, "Embed each batch of the stream.")
+        return False
+    _check(len(model), ngrams, memory, "Without subwords it needs less." * bool(ngrams))
+    return _is_too_much(model, _vector_bytes(model), ngrams, memory)
+
+
+def joins_partners(model: Model, memory: Memory, is_stream: bool = False) -> bool:
+    """The same for recommending. A model without partners compares a query with every item."""
+    if not partners.has_partners(model):
+        check_votes_fit(len(model), model.dim, memory)
+        return False
+    size = _vector_bytes(model) + model.tables[partners.TABLE].nbytes
+    _check(len(model), size * is_stream, memory, "Answer each batch of the stream." * is_stream)
+    return not is_stream and _is_too_much(model, size, 0, memory)
+
+
+def check_votes_fit(items: int, dim: int, memory: Memory) -> None:
+    # The votes' query and candidate vectors are each twice as wide as the model's.
+    _check(items, 16 * dim * items, memory, "This model has no partners. Train it afresh.")
+
+
+def _is_too_much(model: Model, rows: int, beside: int, memory: Memory) -> bool:
+    return rows > MOST_HELD_BYTES or not memory.fits(_footprint(len(model), rows + beside))
+
+
+def _vector_bytes(model: Model) -> int:
+    return 4 * model.dim * len(model)
+
+
+def _footprint(words: int, more_bytes: int) -> Footprint:
+    size = words * _WORD_BYTES + more_bytes
     # The broadcast leaves a copy in each heap.
-    need = Footprint(
+    return Footprint(
         DRIVER_BASE + _DRIVER_COPIES * size,
         WORKER_BASE + size,
         driver_heap=size,
         executor_heap=size,
     )
-    if refusal := probe_workers(spark, needs, trains=False).memory.refusal(need, _REMEDY):
+
+
+def _check(words: int, more_bytes: int, memory: Memory, remedy: str) -> None:
+    remedy = f"{remedy} Or run" if remedy else "Run"
+    need = _footprint(words, more_bytes)
+    if refusal := memory.refusal(need, f"{remedy} fewer tasks at once on each machine."):
         raise UserError(
-            f"This job holds all {len(model):,} words at {model.dim} dimensions in the driver and "
-            f"in each task, at {readable(size)} a copy. It needs {refusal}"
+            f"For {words:,} words, this job holds {readable(need.worker - WORKER_BASE)} in the "
+            f"driver and in each task. It needs {refusal}"
         )

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from dataclasses import dataclass
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,16 +11,18 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from w2v_spark import storage
+from w2v_spark.core.arrays import Floats
 from w2v_spark.core.text.buffers import to_arrow
 from w2v_spark.model import Model
+from w2v_spark.model.columns import vector_column
+from w2v_spark.model.matrices import stretches
 from w2v_spark.spark.cluster import is_connect
 from w2v_spark.spark.descriptions import described
 from w2v_spark.spark.errors import plain_user_errors
 from w2v_spark.spark.hadoop import hadoop_storage, spark_path
-from w2v_spark.spark.share import share
-from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, from_blocks, lists_of
+from w2v_spark.spark.probe import probe_workers
+from w2v_spark.spark.scatter import Scattered
 from w2v_spark.stages.apply.output_table import OutputTable
-from w2v_spark.stages.apply.room import check_room
 from w2v_spark.stages.read.files import escape
 
 if TYPE_CHECKING:
@@ -28,7 +31,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SCHEMA = "word string, id int, count bigint, vector array<float>"
-_BLOCKS_IN_A_FILE = 16
 
 
 def vectors_of(spark: SparkSession, model: Model, folder: str | None) -> DataFrame:
@@ -39,24 +41,25 @@ def vectors_of(spark: SparkSession, model: Model, folder: str | None) -> DataFra
             parts = escape(spark_path(storage.join(folder, "data")))
         checking = {"parquet.page.verify-checksum.enabled": "true", "ignoreCorruptFiles": "false"}
         return spark.read.options(**checking).schema(_SCHEMA).parquet(parts)
-    check_room(spark, model)
-    size, step = len(model), max(1, BLOCK_NUMBERS // model.dim)
-    columns = {
-        "word": model.word_array.cast(pa.string()),
-        "id": to_arrow(np.arange(size, dtype=np.int32)),
-        "count": to_arrow(model.counts.astype(np.int64)),
-    }
+    return sent_vectors(spark, model)
 
-    def block(shared: tuple[pa.RecordBatch, np.ndarray], start: int) -> pa.RecordBatch:
-        labels, vectors = shared[0].slice(start, step), shared[1][start : start + step]
-        lists = lists_of(np.full(len(vectors), vectors.shape[1]), to_arrow(vectors.ravel()))
-        return pa.RecordBatch.from_arrays(
-            [*labels.columns, lists], [*labels.schema.names, "vector"]
-        )
 
-    blocks = spark.range(0, size, step, -(-size // (step * _BLOCKS_IN_A_FILE)))
-    shared = share(spark, (pa.RecordBatch.from_pydict(columns), model.vectors))
-    return from_blocks(shared, blocks, block, _SCHEMA)
+def sent_vectors(spark: SparkSession, model: Model) -> DataFrame:
+    """The same from the driver, a part for each task."""
+    probe_workers(spark, trains=False)
+
+    def batch(start: int, vectors: Floats) -> pa.RecordBatch:
+        ids = np.arange(start, start + len(vectors), dtype=np.int32)
+        columns = {
+            "word": model.word_array.take(to_arrow(ids)).cast(pa.string()),
+            "id": to_arrow(ids),
+            "count": to_arrow(model.counts[ids].astype(np.int64)),
+            "vector": vector_column(vectors).cast(pa.list_(pa.float32())),
+        }
+        return pa.RecordBatch.from_pydict(columns)
+
+    parts = Scattered.of(spark, starmap(batch, stretches(model.input_rows)))
+    return parts.to_frame(lambda part: [part], _SCHEMA)
 
 
 @dataclass(frozen=True, eq=False)

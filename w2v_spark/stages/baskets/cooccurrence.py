@@ -13,7 +13,7 @@ from pyspark.sql import functions as sql
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.ranking import best_keys, unpack
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.core.text.buffers import places_in, strings, to_numpy
+from w2v_spark.core.text.buffers import places_in, to_numpy
 from w2v_spark.model.recommend import baselines
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.parcels import Parcels
@@ -23,17 +23,18 @@ from w2v_spark.spark.share import share
 TASK_LINES = 20_000_000
 MOST_TASKS = 4096
 _BLOCK_LINES = 1 << 20
+_LEAST_SPARSE_TASKS = 4
 # The lists of more tasks than this are merged on an executor, to spare the driver.
 _COLLECTED_TASKS = 16
 
 
 def rank_by_counting(
-    training: DataFrame, words: list[str], queries: Sentences, k: int, is_ordered: bool
+    training: DataFrame, words: pa.Array, queries: Sentences, k: int, is_ordered: bool
 ) -> dict[str, Ints]:
     """Each baseline's best `k` words for each query, counted in the `items` of `training`."""
     spark, size = training.sparkSession, len(words)
     with ExitStack() as cleanup:
-        catalogue = share(spark, strings(words))
+        catalogue = share(spark, words)
         cleanup.callback(catalogue.release)
 
         def to_ids(batches: Iterator[pa.RecordBatch]) -> Iterator[Sentences]:
@@ -54,7 +55,8 @@ def rank_by_counting(
         counts, masses, pairs = sum(tallies.collect(), np.zeros((3, size)))
 
         # A basket goes to every task that owns one of its items, so at worst once for each.
-        tasks = task_slots(spark)
+        # A large catalogue's lists depend on its shares, so those must not depend on the cluster.
+        tasks = task_slots(spark) if size <= baselines.MOST_DENSE else _LEAST_SPARSE_TASKS
         if counts.sum() > TASK_LINES:
             tasks = min(MOST_TASKS, max(tasks, int(pairs.sum() // TASK_LINES)))
         tasks = min(tasks, size)
@@ -92,7 +94,7 @@ def encoded(
     batches: Iterator[pa.RecordBatch], words: pa.Array
 ) -> Iterator[tuple[Sentences, Floats | None]]:
     """Lists of items as ids, less the unknown ones, with any weights in a second column."""
-    for lists, *more in _gathered(batches):
+    for lists, *more in _gathered(batches, max(_BLOCK_LINES, len(words))):
         ids = places_in(lists.flatten().cast(pa.large_string()), words)
         baskets = Sentences.from_lengths(ids, to_numpy(pc.list_value_length(lists)))
         is_weighted = more and not more[0].null_count
@@ -100,13 +102,13 @@ def encoded(
         yield baskets.keep_tokens(ids >= 0), weights
 
 
-def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.Array]]:
+def _gathered(batches: Iterator[pa.RecordBatch], least: int) -> Iterator[list[pa.Array]]:
     """The batches' columns in larger blocks, since each look-up hashes the whole catalogue."""
     parts, lines = [], 0
     for batch in batches:
         parts.append(batch.columns)
         lines += len(batch.column(0).values)
-        if lines >= _BLOCK_LINES:
+        if lines >= least:
             yield list(map(pa.concat_arrays, zip(*parts, strict=True)))
             parts, lines = [], 0
     if parts:

@@ -16,7 +16,7 @@ from w2v_spark.spark.errors import plain_user_errors
 from w2v_spark.spark.hadoop import hadoop_storage
 from w2v_spark.spark.probe import ship_package
 from w2v_spark.spark.session import session_of
-from w2v_spark.stages.baskets.holdout import check_size, score_holdout
+from w2v_spark.stages.baskets.holdout import score_holdout
 from w2v_spark.stages.baskets.split import Split
 from w2v_spark.stages.read.snapshot import one_snapshot
 
@@ -63,8 +63,9 @@ def evaluate(
         for snapshot in snapshots:
             snapshot.verify()
     if not scores:
+        example = model.word_array[0].as_py()
         raise UserError(
-            f"No basket has two items of the model, whose ids look like {model.words[0]!r}. "
+            f"No basket has two items of the model, whose ids look like {example!r}. "
             "Check --item-column or --delimiter."
         )
     return scores
@@ -78,5 +79,4 @@ def check_request(model: Model, settings: "Settings", has_training: bool) -> Non
         )
     if has_training and settings.holds_out:
         raise UserError("Give --training or a holdout, not both. --holdout 0 overrides a job file.")
-    check_size(len(model), model.dim)
     check_outputs(model)

@@ -2,31 +2,33 @@
 
 import dataclasses
 import logging
-import time
 import zlib
 from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from w2v_spark.core.arrays import Ints
 from w2v_spark.core.ranking import hits, standard_error
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.errors import UserError
+from w2v_spark.core.text.buffers import ids_among, strings
 from w2v_spark.model import Model
 from w2v_spark.model.manifest import HitRateChange
-from w2v_spark.model.recommend import Recommender
 from w2v_spark.model.recommend.baselines import rank_by_own, rank_by_popularity
 from w2v_spark.model.recommend.metrics import Held, Hidden, Rows, basket_scores, history_scores
 from w2v_spark.model.recommend.queries import Query
 from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.trends import recent_sales
 from w2v_spark.run.trials import is_ordered
-from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import share
+from w2v_spark.stages.apply.ranker import Ranker
+from w2v_spark.stages.apply.room import joins_partners, memory_of
 from w2v_spark.stages.baskets.cooccurrence import rank_by_counting
 from w2v_spark.stages.baskets.split import Split
 
@@ -38,25 +40,8 @@ log = logging.getLogger(__name__)
 # A sample of this size bounds the cost, and the standard error of a hit rate is under 0.004.
 MOST_QUERIES = 20_000
 MOST_CUSTOMERS = 5000
-# The driver and every worker hold the recommender's two matrices.
-MOST_BYTES = 2 << 30
-# The seconds that a job should take, between two reports of progress, and the first job's queries.
-_JOB_SECONDS, _FIRST_QUERIES = 20, 2000
 _MOST_TURNS = 20
 _OWN = "own commonest items"
-
-
-def fits(items: int, dim: int) -> bool:
-    return _bytes(items, dim) <= MOST_BYTES
-
-
-def check_size(items: int, dim: int) -> None:
-    if not fits(items, dim):
-        raise UserError(
-            f"Scoring {items:,} items at {dim} dimensions takes {_bytes(items, dim) / 2**30:.1f} "
-            f"GiB in each process, and the limit is {MOST_BYTES / 2**30:g} GiB. Score a model with "
-            "a lower --max-vocab or --dim, and train this one without a holdout."
-        )
 
 
 def score_holdout(
@@ -73,7 +58,6 @@ def hit_rate_change(
     model: Model, previous: Model, split: Split, settings: "Settings"
 ) -> HitRateChange:
     """Both models' hit rates on the same questions. An item that a model lacks is its miss."""
-    check_size(len(previous), previous.dim)
     ordered, spark = is_ordered(settings), split.held.sparkSession
     rules = Rules(repeats=settings.repeats and ordered)
     held = _sample(split, rules.repeats)
@@ -82,10 +66,10 @@ def hit_rate_change(
     asked = np.array([len(basket.hiding_order(ordered, rules.repeats)[:turns]) for basket in held])
     rates = []
     for each in (model, previous):
-        hidden = Hidden.of(held, each.words, ordered, turns, rules.repeats)
-        lists = rank_on_spark(
-            spark, Recommender.of(each), Query(hidden.queries), settings.holdout_k, rules
+        hidden = Hidden.of(
+            held, _ids_in(each, (basket.items for basket in held)), ordered, turns, rules.repeats
         )
+        lists = rank_on_spark(spark, each, Query(hidden.queries), settings.holdout_k, rules)
         rates.append(np.bincount(hidden.baskets, hits(lists, hidden.wanted), len(held)) / asked)
     now, before = (float(rate.mean()) for rate in rates)
     error = standard_error(rates[0] - rates[1])
@@ -100,7 +84,9 @@ def _score_baskets(
     # The hidden item of a set is never a repeat.
     rules = dataclasses.replace(rules, repeats=rules.repeats and ordered)
     held = _sample(future, rules.repeats)
-    hidden = Hidden.of(held, model.words, ordered, repeats=rules.repeats)
+    hidden = Hidden.of(
+        held, _ids_in(model, (basket.items for basket in held)), ordered, repeats=rules.repeats
+    )
     if not len(hidden.wanted):
         log.warning(
             "No held-out basket has two items of the model, so nothing was scored. "
@@ -108,21 +94,21 @@ def _score_baskets(
         )
         return []
     log.info("Asking the model about %s held-out baskets", f"{len(hidden.wanted):,}")
-    lists = {"model": rank_on_spark(spark, Recommender.of(model), Query(hidden.queries), k, rules)}
+    lists = {"model": rank_on_spark(spark, model, Query(hidden.queries), k, rules)}
     log.info("Counting the baselines")
     distinct = Sentences.from_lists([list(dict.fromkeys(ids)) for ids in hidden.queries.to_lists()])
     if past:
-        lists |= rank_by_counting(past.training, model.words, distinct, k, ordered)
+        lists |= rank_by_counting(past.training, model.word_array, distinct, k, ordered)
     else:
         keys = [held[number].key for number in hidden.baskets]
-        lists |= _rank_by_other_half(future.held, keys, model.words, distinct, k, ordered)
+        lists |= _rank_by_other_half(future.held, keys, model.word_array, distinct, k, ordered)
     if rules.repeats:
         lists[_OWN] = rank_by_own(model.counts, hidden.queries, k)
     return basket_scores(lists, hidden, len(held), len(model), k)
 
 
 def _rank_by_other_half(
-    held: DataFrame, keys: list[str], words: list[str], queries: Sentences, k: int, ordered: bool
+    held: DataFrame, keys: list[str], words: pa.Array, queries: Sentences, k: int, ordered: bool
 ) -> dict[str, Ints]:
     """With no training baskets, each half of the input is counted for the other's queries."""
     halves = np.array([zlib.crc32(key.encode()) % 2 for key in keys])
@@ -144,9 +130,10 @@ def _score_histories(model: Model, past: Split, future: Split, k: int, rules: Ru
     later = later.groupBy("customer").agg(sql.collect_set("item"))
     orders = sql.sort_array(sql.collect_list(sql.struct("time", "key", "items")))["items"]
     both = past.earlier.groupBy("customer").agg(orders).join(later, "customer")
-    ids = {word: row for row, word in enumerate(model.words)}
+    rows = both.orderBy(sql.md5("customer")).limit(MOST_CUSTOMERS).collect()
+    ids = _ids_in(model, (items for _, history, bought in rows for items in (*history, bought)))
     queries, wanted, ages = [], [], []
-    for _, history, bought in both.orderBy(sql.md5("customer")).limit(MOST_CUSTOMERS).collect():
+    for _, history, bought in rows:
         known = [[ids[item] for item in dict.fromkeys(order) if item in ids] for order in history]
         new = {ids[item] for item in bought if item in ids}
         new = new if rules.repeats else new.difference(*known)
@@ -157,14 +144,14 @@ def _score_histories(model: Model, past: Split, future: Split, k: int, rules: Ru
     if not queries:
         log.warning("No earlier customer bought a new item later, so no history was scored.")
         return []
-    asked, recommender = Sentences.from_lists(queries), Recommender.of(model, history=True)
+    asked = Sentences.from_lists(queries)
     lists = {
         "model": rank_on_spark(
-            later.sparkSession, recommender, Query(asked, ages=np.array(ages)), k, rules
+            later.sparkSession, model, Query(asked, ages=np.array(ages)), k, rules
         )
     }
     distinct = Sentences.from_lists([sorted(set(query)) for query in queries])
-    lists |= rank_by_counting(past.training, model.words, distinct, k, is_ordered=False)
+    lists |= rank_by_counting(past.training, model.word_array, distinct, k, is_ordered=False)
     if (sales := recent_sales(model)) is not None:
         lists["recent best sellers"] = rank_by_popularity(sales, distinct, k)
     if rules.repeats:
@@ -179,33 +166,28 @@ def _sample(split: Split, repeats: bool) -> list[Held]:
     return [Held(*row) for row in held.limit(MOST_QUERIES).collect()]
 
 
-def rank_on_spark(
-    spark: SparkSession, recommender: Recommender, query: Query, k: int, rules: Rules
-) -> Ints:
-    """The model's lists, from executors. Long work is cut into jobs, with progress between."""
-    shared, started = share(spark, (recommender, query, rules)), time.monotonic()
+def _ids_in(model: Model, lists: Iterable[list[str]]) -> dict[str, int]:
+    """The model's row for each of these items that it has."""
+    items = list(set().union(*lists))
+    rows = ids_among(model.word_array, strings(items)).tolist()
+    return {item: row for item, row in zip(items, rows, strict=True) if row >= 0}
 
-    def answer(rows: Ints) -> tuple[Ints, Ints]:
-        ranker, asked, own_rules = shared.value
-        return rows, ranker.rank(asked.take(rows), k, own_rules).ids
 
-    total, done, step = len(query.items), 0, _FIRST_QUERIES
-    lists = np.full((total, min(k, len(recommender.reranker.shares))), -1)
-    try:
-        while done < total:
-            job = np.array_split(np.arange(done, min(total, done + step)), task_slots(spark))
-            for rows, ranked in (
-                Parcels.numbers(spark, len(job)).map(job.__getitem__).map(answer).collect()
-            ):
-                lists[rows] = ranked
-            done, seconds = min(total, done + step), time.monotonic() - started
-            step = max(_FIRST_QUERIES, int(done * _JOB_SECONDS / seconds))
-            if seconds > _JOB_SECONDS:
-                log.info("Answered %s of %s queries in %.0f s", f"{done:,}", f"{total:,}", seconds)
-    finally:
-        shared.release()
+def rank_on_spark(spark: SparkSession, model: Model, query: Query, k: int, rules: Rules) -> Ints:
+    """The model's lists, from executors, as a bulk job makes them."""
+    size, joins = len(query.items), joins_partners(model, memory_of(spark))
+    lists = np.full((size, min(k, len(model))), -1)
+    with ExitStack() as cleanup:
+        ranker = Ranker.of(spark, model, k, rules, joins, history=query.ages is not None)
+        cleanup.callback(ranker.release)
+        shared, step = share(spark, query), max(1, min(ranker.most_queries, size // ranker.tasks))
+        cleanup.callback(shared.release)
+
+        def ask(number: int) -> tuple[Ints, Query]:
+            rows = np.arange(number * step, min(size, (number + 1) * step))
+            return rows, shared.value.take(rows)
+
+        pieces = Parcels.numbers(spark, -(-size // step)).map(ask)
+        for rows, ids in ranker.ranked(pieces).map(lambda it: (it[0], it[1].ids)).collect():
+            lists[rows] = ids
     return lists
-
-
-def _bytes(items: int, dim: int) -> int:
-    return 2 * 4 * items * (2 * dim + 1)

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from w2v_spark.model import Model
+from w2v_spark.spark.parcels import Parcels
 from w2v_spark.stages.baskets.item_source import check_descriptions, described_by, read_item_table
 
 if TYPE_CHECKING:
@@ -71,6 +72,6 @@ def _commonest_values(descriptions: DataFrame) -> pa.Table:
     tallies = votes.groupBy("word", "role", "value").agg((-sql.count("*")).alias("rank"))
     ranked = sql.struct("rank", "value")
     winners = (sql.min(sql.when(tallies.role == r, ranked))["value"].alias(r) for r in roles)
-    rows = tallies.groupBy("word").agg(*winners).collect()
     schema = pa.schema(dict.fromkeys(descriptions.columns, pa.string()))
-    return pa.Table.from_pylist([row.asDict() for row in rows], schema)
+    batches = Parcels.of(tallies.groupBy("word").agg(*winners)).stream()
+    return pa.Table.from_batches([batch.cast(schema) for batch in batches], schema)

@@ -21,7 +21,8 @@ from w2v_spark.run.learned import Learned
 from w2v_spark.run.trials import LEAST_TO_FIT, SAMPLE_LINES, SAMPLE_PAIRS, Trial, is_ordered
 from w2v_spark.spark.descriptions import describe
 from w2v_spark.spark.memory import Memory
-from w2v_spark.stages.baskets.holdout import check_size, fits, hit_rate_change, score_holdout
+from w2v_spark.stages.apply.room import check_votes_fit
+from w2v_spark.stages.baskets.holdout import hit_rate_change, score_holdout
 from w2v_spark.stages.baskets.items import find_descriptions, item_table
 from w2v_spark.stages.baskets.partners import check_room, with_partners
 from w2v_spark.stages.baskets.rebuying import with_rebuying
@@ -56,9 +57,11 @@ class Baskets:
         return self._as_trained(self._split.training).select("items")
 
     def check_room(self, words: int, memory: Memory) -> None:
-        if self._gets_partners(words):
+        if self._gets_partners:
             in_trial = 0 if self._base else min(self._split.pairs, SAMPLE_PAIRS)
             check_room(words, self.settings.dim, in_trial, memory)
+        elif self.settings.holds_out:
+            check_votes_fit(words, self.settings.dim, memory)
 
     def new_digests(self, sentences: Digests) -> Digests:
         return self._digests
@@ -77,10 +80,10 @@ class Baskets:
         model = model.with_record(corpus=model.record.corpus | split.figures)
         if settings.objective != "hierarchical":
             model = model.with_record(**self._weights())
-        if self._gets_partners(len(model)):
+        if self._gets_partners:
             training = self._weighted(split.training)
             model = with_partners(model, training, split.pairs, is_ordered(settings), self._base)
-        elif self._base and settings.objective != "hierarchical" and fits(len(model), model.dim):
+        elif self._base and settings.objective != "hierarchical":
             log.info("The model of --init-from has no partners. Train afresh for better lists.")
         if not settings.holds_out:
             return model
@@ -105,11 +108,12 @@ class Baskets:
         total = sql.sum(sql.xxhash64(sql.to_json(sql.struct("*"))).cast("decimal(38)"))
         return " ".join(str(own.agg(total).collect()[0][0]) for own in frames if own is not None)
 
-    def _gets_partners(self, items: int) -> bool:
+    @property
+    def _gets_partners(self) -> bool:
         """One day's counts cannot stand for a history that was never counted."""
         has_counts = self._base is None or counts.TABLE in self._base.tables
         can_recommend = self.settings.objective != "hierarchical"
-        return can_recommend and has_counts and fits(items, self.settings.dim)
+        return can_recommend and has_counts
 
     @property
     def _weight_unit(self) -> float | None:
@@ -164,8 +168,6 @@ def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None =
             digests = digests.take(~np.isin(digests.values, known))
             whole, split = split, split.without(known, settings)
             whole.release()
-        if settings.holds_out:
-            _check_catalogue(split, settings, base)
         return Baskets(_with_epochs(settings, split, base), split, descriptions, base, digests)
     except BaseException:
         split.release()
@@ -181,16 +183,3 @@ def _with_epochs(settings: "Settings", split: Split, base: Model | None) -> "Set
     return settings.model_copy(
         update={"epochs": base.record.settings["epochs"] if base else epochs}
     )
-
-
-def _check_catalogue(split: Split, settings: "Settings", base: Model | None) -> None:
-    """Refuse now a model that would be too big to score. Few lines cannot make one."""
-    old = len(base) if base else 0
-    most = min(
-        split.figures["training_lines"] // max(1, settings.min_count),
-        settings.max_vocab or math.inf,
-    )
-    if not fits(old + int(most), settings.dim):
-        counted = split.training.select(sql.explode("items").alias("item")).groupBy("item").count()
-        items = counted.where(counted["count"] >= settings.min_count).count()
-        check_size(max(old, int(min(items, most))), settings.dim)

@@ -1,0 +1,208 @@
+"""Large catalogues: how the jobs after training grow, on made-up shops.
+
+    python -m benchmarks.catalogues --work FOLDER [--sections growth largest faiss query grouping]
+
+A shop's items lie on shelves of about 50, and sell by Zipf's law. A basket of about 5 lines visits
+one shelf, and a fifth of its lines are picked from the whole shop. There are 5 lines for each item.
+
+growth     Training with a holdout and both tables, each as a whole process, for --items.
+largest    The same for --largest items, and then every other command on that model.
+faiss      `neighbors` on 1M clustered vectors of 100, beside FAISS's IVF at the same recall.
+query      A cart of five in Python, on the models that growth and largest left.
+grouping   Order lines into baskets, beside a plain groupBy with collect_set.
+"""
+
+import argparse
+import re
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+import w2v_spark
+from benchmarks.processes import measure_process
+from w2v_spark.model.search import top_k, unit_rows
+
+SHELF, LINES_AN_ITEM, BASKET, K = 50, 5, 5, 10
+COLUMNS = ("--basket-column", "basket", "--item-column", "item")
+SECTIONS = ("growth", "largest", "faiss", "query", "grouping")
+
+
+def order_lines(folder, items, seed=0, lines=None):
+    """Every item is bought twice, and the other lines follow Zipf's law."""
+    if not folder.exists():
+        random, shares = np.random.default_rng(seed), 1 / np.arange(10, items + 10)
+        sure = np.arange(0 if lines else 2 * items) % items
+        lines = lines or LINES_AN_ITEM * items
+        bought = np.append(sure, random.choice(items, lines - len(sure), p=shares / shares.sum()))
+        shelves = bought % (items // SHELF)
+        strays = np.flatnonzero(random.random(lines) < 0.2)
+        shelves[strays] = random.permutation(shelves[strays])
+        order = np.argsort(shelves + random.random(lines))
+        baskets = np.cumsum(random.random(lines) < 1 / BASKET) + seed * 10**10
+        bought, mixed = bought[order], random.permutation(lines)
+        table = pa.table({"basket": baskets[mixed], "item": pa.array(bought[mixed]).cast("string")})
+        folder.mkdir(parents=True)
+        for part in range(4):
+            pq.write_table(
+                table[part * lines // 4 : (part + 1) * lines // 4], folder / f"{part}.parquet"
+            )
+    return folder
+
+
+def command(work, name, *arguments):
+    log = work / f"{re.sub(r'[^a-z0-9]+', '-', name)}.log"
+    cost = measure_process([sys.executable, "-m", "w2v_spark", *arguments], log)
+    peaks = " | ".join(f"{cost[kind]:,.0f}" for kind in ("driver_mb", "worker_mb", "jvm_mb"))
+    print(f"| {name} | {cost['seconds']:.0f} | {peaks} |", flush=True)
+    return cost["seconds"]
+
+
+def through_to_the_tables(work, items):
+    lines, model = order_lines(work / f"lines-{items}", items), work / f"shop-{items}"
+    table = ("--output", work / "table", "--overwrite")
+    training = ("--input", lines, *COLUMNS, "--min-count", 1, "--holdout", 0.05)
+    command(work, f"train {items:,}", "train", *training, "--output", model, "--overwrite")
+    command(work, f"recommend {items:,}", "recommend", model, *table)
+    command(work, f"neighbors {items:,}", "neighbors", model, *table)
+    return model, table
+
+
+def growth(work, given):
+    for items in given.items:
+        through_to_the_tables(work, items)
+
+
+def largest(work, given):
+    model, table = through_to_the_tables(work, given.largest)
+    day = ("--input", order_lines(work / "day", given.largest, 1, given.largest // 4), *COLUMNS)
+    command(work, "recommend for a day's baskets", "recommend", model, *day, *table)
+    command(work, "embed a day's baskets", "embed", model, *day, *table)
+    gated = ("--holdout", 0.1, "--max-score-drop", 0.05, "--init-from", model, "--overwrite")
+    command(work, "update, with a gate", "train", *day, *gated, "--output", work / "updated")
+    for format in ("partners", "serving", "word2vec-binary"):
+        exported = ("--format", format, "--output", work / f"exported-{format}", "--overwrite")
+        command(work, f"export {format}", "export", model, *exported)
+    command(work, "recommend one cart", "recommend", model, 1, 2, 3)
+    command(work, "similar", "similar", model, 1)
+    command(work, "report", "report", model, "--overwrite")
+
+
+def faiss(work, given):
+    import faiss
+
+    random, size, dim = np.random.default_rng(0), given.vectors, 100
+    departments = random.standard_normal((200, dim), "f4")[random.integers(0, 200, size // SHELF)]
+    shelves = departments + 1.5 * random.standard_normal(departments.shape, "f4")
+    unit = unit_rows(
+        shelves[random.integers(0, len(shelves), size)] + random.standard_normal((size, dim), "f4")
+    )
+    words = pa.array(np.arange(size)).cast("string")
+    model = w2v_spark.Model(words=words, counts=np.ones(size, int), vectors=unit)
+    model.save(work / "vectors", overwrite=True)
+    command(
+        work,
+        f"neighbors of {size:,} vectors",
+        "neighbors",
+        work / "vectors",
+        "--output",
+        work / "table",
+        "--overwrite",
+    )
+
+    asked = np.sort(random.choice(size, 2000, replace=False))
+    true = top_k(unit[asked], unit, K, (np.arange(len(asked)), asked))[0]
+    table = pq.read_table(work / "table")
+    table = table.filter(pc.is_in(table["word"], words.take(asked)))
+    found = {(int(row["word"]), int(row["neighbor"])) for row in table.to_pylist()}
+    ours = np.mean(
+        [(word, near) in found for word, own in zip(asked, true, strict=True) for near in own]
+    )
+
+    started = time.perf_counter()
+    index = faiss.index_factory(dim, f"IVF{round(2 * size**0.5)},Flat", faiss.METRIC_INNER_PRODUCT)
+    index.cp.max_points_per_centroid = 40
+    index.train(unit)
+    index.add(unit)
+    seconds, theirs, index.nprobe = time.perf_counter() - started, 0, 0
+    while theirs < ours:
+        index.nprobe += 1
+        theirs = (
+            (index.search(unit[asked], K + 1)[1][:, :, None] == true[:, None]).any(axis=1).mean()
+        )
+    # Its queries all cost the same, so a tenth of them is timed.
+    started = time.perf_counter()
+    index.search(unit[: size // 10], K + 1)
+    seconds += 10 * (time.perf_counter() - started)
+    print(f"| FAISS, {index.nprobe} probes: recall {theirs:.3f}, ours {ours:.3f} | {seconds:.0f} |")
+
+
+def query(work, given):
+    for folder in sorted(work.glob("shop-*[0-9]"), key=lambda path: int(path.name[5:])):
+        model, random = w2v_spark.load(folder), np.random.default_rng(0)
+        rows = random.choice(len(model), (500, 5), p=model.counts / model.counts.sum())
+        carts = [model.word_array.take(own).to_pylist() for own in rows]
+        narrow = model.prepare_rules(only=model.word_array[::1000].to_pylist())
+        for name, rules in (("no rules", None), ("one item in 1,000 allowed", narrow)):
+            times = []
+            for cart in carts:
+                started = time.perf_counter()
+                model.recommend(cart, rules=rules)
+                times.append(1000 * (time.perf_counter() - started))
+            print(
+                f"| a cart on {len(model):,} items, {name} | {median(times):.2f} ms |", flush=True
+            )
+
+
+def grouping(work, given):
+    from pyspark.sql import functions as sql
+
+    from w2v_spark.spark.session import spark_session
+    from w2v_spark.stages.baskets.split import Split
+
+    folder = order_lines(work / "lines-to-group", 100_000, lines=(lines := 3_000_000))
+    settings = w2v_spark.Settings(basket_column="basket", item_column="item", holdout=0.1)
+    with spark_session() as spark:
+        frame = spark.read.parquet(str(folder))
+
+        def plain():
+            baskets = frame.groupBy("basket").agg(sql.collect_set("item"))
+            baskets.write.format("noop").mode("append").save()
+
+        ways = {
+            "groupBy": plain,
+            "checked, split and cached": lambda: Split.of(frame, settings).release(),
+        }
+        times = {name: [] for name in ways}
+        for _ in range(3):
+            for name, way in ways.items():
+                started = time.perf_counter()
+                way()
+                times[name].append(time.perf_counter() - started)
+    for name, own in times.items():
+        print(f"| {name} | {1e6 * median(own) / lines:.2f} µs a line |")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--work", type=Path, required=True, help="needs about 30 GB")
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--items", type=int, nargs="+", default=(20_000, 200_000))
+    parser.add_argument("--largest", type=int, default=2_000_000)
+    parser.add_argument("--vectors", type=int, default=1_000_000)
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    print("| job | seconds | driver, MB | worker, MB | JVM, MB |\n| --- | --- | --- | --- | --- |")
+    for section in given.sections:
+        globals()[section](given.work, given)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""A recommender on the executors: whole, or with its partners and vectors left to two joins."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pyspark.sql import SparkSession
+
+from w2v_spark.core.arrays import Ints
+from w2v_spark.model import Model
+from w2v_spark.model.matrices import at_unit_length
+from w2v_spark.model.recommend.partners import Partners
+from w2v_spark.model.recommend.queries import Query
+from w2v_spark.model.recommend.recommender import Ranked, Recommender
+from w2v_spark.model.recommend.rules import Rules
+from w2v_spark.spark.cluster import task_slots
+from w2v_spark.spark.joins import Fetched, ShardedRows
+from w2v_spark.spark.parcels import Parcels
+from w2v_spark.spark.share import Shared, share
+from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS
+from w2v_spark.stages.apply.model_rows import (
+    FetchedVectors,
+    fetched_partners,
+    sharded_partners,
+    sharded_vectors,
+)
+
+T = TypeVar("T")
+
+# Each query of a piece of work may fetch some hundred vectors.
+_MOST_QUERIES = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Ranker:
+    """Where there are `tables`, of partners and of vectors, the shared recommender has neither."""
+
+    shared: Shared[tuple[Recommender, Rules]]
+    k: int
+    tasks: int
+    tables: tuple[ShardedRows, ShardedRows] | None = None
+    signals: tuple[str, ...] = ()
+    dim: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        spark: SparkSession,
+        model: Model,
+        k: int,
+        rules: Rules,
+        joins: bool,
+        popularity: float | None = None,
+        history: bool = False,
+    ) -> "Ranker":
+        if not joins:
+            recommender = Recommender.of(model, popularity, history)
+            return cls(share(spark, (recommender, rules)), k, task_slots(spark))
+        shared = share(spark, (Recommender.without_rows(model, popularity, history), rules))
+        partners = sharded_partners(spark, Partners.of(model))
+        vectors = sharded_vectors(spark, at_unit_length(model.trained_rows))
+        signals = tuple(Partners.without_rows(model).names)
+        return cls(shared, k, vectors.shards, (partners, vectors), signals, model.dim)
+
+    @property
+    def most_queries(self) -> int:
+        """In one piece of work."""
+        return max(1, min(_MOST_QUERIES, BLOCK_NUMBERS // (8 * self.k)))
+
+    def ranked(self, work: Parcels[tuple[T, Query]]) -> Parcels[tuple[T, Ranked]]:
+        """The lists in place of each piece's queries."""
+        shared, k, signals, dim = self.shared, self.k, list(self.signals), self.dim
+
+        def rank(piece: tuple[T, Query]) -> tuple[T, Ranked]:
+            recommender, rules = shared.value
+            return piece[0], recommender.rank(piece[1], k, rules)
+
+        def shortlists(joined: tuple[tuple[T, Query], Fetched]) -> Ints:
+            ((_, query), rows), (recommender, rules) = joined, shared.value
+            return recommender.vectors_needed(fetched_partners(rows, signals), query, k, rules)
+
+        def finish(joined: tuple[tuple[tuple[T, Query], Fetched], Fetched]) -> tuple[T, Ranked]:
+            (((kept, query), rows), vectors), (recommender, rules) = joined, shared.value
+            whole = recommender.with_rows(
+                fetched_partners(rows, signals), FetchedVectors(vectors, dim)
+            )
+            return kept, whole.rank(query, k, rules)
+
+        if self.tables is None:
+            return work.map(rank)
+        partners, vectors = self.tables
+        with_partners = partners.join(work, lambda piece: piece[1].items.ids)
+        return vectors.join(with_partners, shortlists).map(finish)
+
+    def release(self) -> None:
+        for part in (self.shared, *(self.tables or ())):
+            part.release()
