@@ -197,7 +197,7 @@ def test_a_sample_chooses_alike_in_any_row_order_and_all_baskets_train(spark, sh
     monkeypatch.setattr(prepare, "SAMPLE_LINES", 3000)
     frame, settings = spark.read.csv(str(shop / "lines.csv"), header=True), Settings(**LINES, dim=8)
     one, other = (prepare_baskets(f, settings) for f in (frame, frame.orderBy("i").repartition(3)))
-    assert one._fitted() == other._fitted() != {}
+    assert one._trial().training == other._trial().training != []
     assert one.frame.count() == 1500
     one.release()
     other.release()

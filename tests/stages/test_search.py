@@ -91,6 +91,7 @@ def test_searched_votes_are_nearly_those_of_all_pairs(spark, monkeypatch):
 
     exact = by_pair()
     monkeypatch.setattr(votes, "MOST_EXACT_ITEMS", 0)
+    monkeypatch.setattr(votes, "_MOST_PROBES", 40)
     searched = by_pair()
     both = sorted(exact.keys() & searched.keys())
     assert len(searched) == len(exact) and len(both) >= 0.95 * len(exact)

@@ -106,10 +106,16 @@ class Lists:
         from sklearn.cluster import KMeans
         from threadpoolctl import threadpool_limits
 
-        means = KMeans(_list_count(items), init="random", max_iter=_PASSES, random_state=0)
+        # Rare items' vectors lie in a narrow cone. Without its axis, they spread over even lists.
+        directions = space.directions(sample)
+        axis = unit_rows(directions.mean(axis=0))
+        directions = unit_rows(directions - np.outer(directions @ axis, axis))
+        means = KMeans(
+            _list_count(items), init="random", n_init=1, max_iter=_PASSES, random_state=0
+        )
         # Threads would add up in a changing order. Equal vectors leave lists empty, which warns.
         with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-            numbers = means.fit_predict(space.directions(sample))
+            numbers = means.fit_predict(directions)
         used, sizes = np.unique(numbers, return_counts=True)
         sums = np.add.reduceat(sample[np.argsort(numbers, kind="stable")], offsets_of(sizes)[:-1])
         centres = unit_rows(means.cluster_centers_[used])

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
+from w2v_spark.core.merge.rules import one_blas_thread
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.model import Model
 from w2v_spark.model.recommend import rebuying, trends
@@ -32,7 +33,8 @@ def counted_model(baskets, size, is_ordered=False, weights=None, vectors=None, *
         vectors = random.normal(0, 0.1, (size, 8)).astype(np.float32)
     counts, words = np.bincount(baskets.ids, minlength=size), [f"i{n}" for n in range(size)]
     model = Model(words=words, counts=counts, vectors=vectors, output_vectors=vectors, **parts)
-    return with_partners_of(model, baskets, weights, is_ordered)
+    with one_blas_thread():
+        return with_partners_of(model, baskets, weights, is_ordered)
 
 
 @cache

@@ -77,7 +77,9 @@ def test_a_large_catalogue_keeps_its_table_within_the_bound(monkeypatch):
     assert len(model.tables["pair_counts"]) <= 13_000
 
 
-def test_with_all_items_as_predictors_the_ridge_is_ease():
+@pytest.mark.parametrize("most_looked_up", [0, 24])
+def test_with_all_items_as_predictors_the_ridge_is_ease(monkeypatch, most_looked_up):
+    monkeypatch.setattr(ridge, "_MOST_LOOKED_UP", most_looked_up)
     random = np.random.default_rng(0)
     baskets = [random.choice(12, 4, replace=False) for _ in range(300)]
     rows = counts.both_ways(table := counted(baskets))

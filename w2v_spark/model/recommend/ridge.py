@@ -10,13 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Floats, Ints, ranges
 from w2v_spark.model.recommend.counts import UNIT
 from w2v_spark.model.recommend.pairs import Pairs
 
 # The penalty on an item's coefficient: a constant, and this share of the item's mass.
 _PENALTY, _PENALTY_SHARE = 6.0, 0.5
 _BLOCK_NUMBERS = 1 << 17
+# For more predictors than this, reading their rows of counts is quicker than seeking each pair.
+_MOST_LOOKED_UP = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,21 +53,46 @@ class Ridge:
         keys |= self.counts.partners
         return keys
 
+    @cached_property
+    def _offsets(self) -> Ints:
+        return self.counts.offsets(len(self.masses))
+
+    @cached_property
+    def _places(self) -> Ints:
+        """Scratch: each predictor's place in its system, and -1 between systems."""
+        return np.full(len(self.masses), -1, np.int32)
+
     def _grams(self, predictors: Ints) -> Floats:
         """For each row of predictors, how often they meet each other, with the penalty."""
-        size = predictors.shape[1]
-        (later, earlier), own = np.tril_indices(size, -1), np.arange(size)
-        wanted = (predictors.astype(np.int64) << 32)[:, later] | predictors[:, earlier]
-        places = np.searchsorted(self._keys, wanted).clip(max=len(self._keys) - 1)
-        met = np.where(self._keys[places] == wanted, self.counts.values[places, 0] / UNIT, 0)
-        grams = np.zeros((len(predictors), size, size))
-        grams[:, later, earlier] = grams[:, earlier, later] = met
+        own = np.arange(predictors.shape[1])
+        grams = np.zeros((len(predictors), len(own), len(own)))
+        (self._look_up if len(own) <= _MOST_LOOKED_UP else self._scan)(predictors, grams)
+        grams += grams.transpose(0, 2, 1)
         grams[:, own, own] = (1 + _PENALTY_SHARE) * self.masses[predictors] + _PENALTY
         if not _are_definite(grams):
             # Where many counts were dropped, the rest may fit no real baskets.
             for gram in (gram for gram in grams if not _are_definite(gram)):
                 np.fill_diagonal(gram, gram.sum(axis=1))
         return grams
+
+    def _look_up(self, predictors: Ints, grams: Floats) -> None:
+        later, earlier = np.tril_indices(predictors.shape[1], -1)
+        wanted = (predictors.astype(np.int64) << 32)[:, later] | predictors[:, earlier]
+        places = np.searchsorted(self._keys, wanted).clip(max=len(self._keys) - 1)
+        met = self.counts.values[places, 0] / UNIT
+        grams[:, later, earlier] = np.where(self._keys[places] == wanted, met, 0)
+
+    def _scan(self, predictors: Ints, grams: Floats) -> None:
+        places, numbers = self._places, np.arange(predictors.shape[1])
+        for own, gram in zip(predictors, grams, strict=True):
+            lengths = self._offsets[own + 1] - self._offsets[own]
+            entries = ranges(self._offsets[own], lengths)
+            places[own] = numbers
+            columns = places.take(self.counts.partners.take(entries))
+            places[own] = -1
+            met = np.flatnonzero(columns >= 0)
+            rows = numbers.repeat(lengths)[met]
+            gram[rows, columns[met]] = self.counts.values[entries[met], 0] / UNIT
 
 
 def _are_definite(matrices: Floats) -> bool:

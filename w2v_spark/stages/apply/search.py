@@ -8,6 +8,7 @@ An exact search has no lists, and sends each query to every shard.
 
 import logging
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, starmap
@@ -106,8 +107,12 @@ class Search:
         wanted: Ints,
         allowed: Bools | None = None,
         method: Method = "auto",
+        most_probes: int = sys.maxsize,
     ) -> "Search":
-        """Each item `i` wants `wanted[i]` others, among the `allowed`. This measures the recall."""
+        """Each item `i` wants `wanted[i]` others, among the `allowed`. This measures the recall.
+
+        `most_probes` bounds the work, at the price of that recall.
+        """
         (size, width), slots = matrix.shape, task_slots(spark)
         step = max(1, STRETCH_BYTES // (4 * width))
         parts = ((start, read_rows(matrix, start, start + step)) for start in range(0, size, step))
@@ -119,7 +124,7 @@ class Search:
         work = float(size * len(listed) * width)
         is_quick = method == "auto" and work <= MOST_EXACT_WORK
         if method != "exact" and not is_quick and len(listed) > 1:
-            plan = _with_lists(plan, matrix, stretches, listed, may_give_up=method == "auto")
+            plan = _with_lists(plan, matrix, stretches, listed, method, most_probes)
         if plan.lists:
             work *= plan.probes / len(plan.lists)
         # More shards get more copies of each query, and more copies of a shard more of each item.
@@ -147,7 +152,12 @@ class Search:
 
 
 def _with_lists(
-    plan: _Plan, matrix: Rows, stretches: Scattered[_Stretch], listed: Ints, may_give_up: bool
+    plan: _Plan,
+    matrix: Rows,
+    stretches: Scattered[_Stretch],
+    listed: Ints,
+    method: Method,
+    most_probes: int,
 ) -> _Plan:
     """Cluster the items, and probe as many lists as hold enough of a sample's true neighbours."""
     random, space, size = np.random.default_rng(0), plan.space, len(plan.places)
@@ -174,8 +184,8 @@ def _with_lists(
     numbers, true = np.concatenate(parts), Finds.joined(finds).best(wanted)
     needed = lists.probes_to_find(queries, true.askers, numbers[true.ids])
     recalls = np.bincount(needed, minlength=len(lists) + 1).cumsum() / len(needed)
-    probes = int(np.searchsorted(recalls, _RECALL))
-    if may_give_up and 2 * probes > len(lists):
+    probes = min(most_probes, int(np.searchsorted(recalls, _RECALL)))
+    if method == "auto" and 2 * probes > len(lists):
         log.info("These vectors form no clusters that would save work, so the search is exact")
         return plan
     log.info(

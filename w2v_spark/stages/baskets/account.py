@@ -20,7 +20,10 @@ _OUTSIZE_RATIO = 20
 
 def placeholder_lines(ids: Column) -> Column:
     """The aggregate for `warn_of_placeholders`, over the order lines."""
-    placeholder = sql.when(sql.lower(ids).isin(*PLACEHOLDERS), ids)
+    # Lowering the case is slow, and most ids end in a digit, as only these placeholders do.
+    numbers = [text for text in PLACEHOLDERS if text[-1:].isdigit()]
+    is_word = ~sql.substring(ids, -1, 1).between("0", "9")
+    placeholder = sql.when(ids.isin(*numbers) | is_word & sql.lower(ids).isin(*PLACEHOLDERS), ids)
     return sql.struct(
         sql.count(placeholder).alias("lines"),
         sql.min(placeholder).alias("first"),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as sql
 
+from w2v_spark.spark.cluster import task_slots
 from w2v_spark.stages.baskets.account import placeholder_lines, warn_of_placeholders
 from w2v_spark.stages.baskets.ids import as_in, id_column, is_filled, listed_ids
 from w2v_spark.stages.baskets.times import (
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _Settings: TypeAlias = "Settings | BasketSourceSettings"
+_PARTITION_LINES = 1 << 20
 _DROPPED = {
     "null_basket_ids": "have no basket id",
     "null_item_ids": "have no item id",
@@ -83,6 +85,10 @@ def with_baskets(frame: DataFrame, settings: "BasketSourceSettings") -> tuple[Da
     return named, named[items]
 
 
+def partitions_for(frame: DataFrame, figures: dict[str, int]) -> int:
+    return max(task_slots(frame.sparkSession), figures["order_lines"] // _PARTITION_LINES)
+
+
 def cutoff_of(settings: _Settings) -> Column | None:
     """--holdout-after in seconds. Like the data's times, it is in the session's zone by default."""
     after = getattr(settings, "holdout_after", None)
@@ -119,6 +125,9 @@ def _group_lines(frame: DataFrame, settings: _Settings) -> Grouped:
     lines, keys = lines.where(~lines["untimed"]).dropna(subset=["basket", "item"]), ["basket"]
     if weight_column:
         lines = lines.where(lines["weight"] > 0)
+    # One shuffle of plain lines, sorted, costs half of what Spark's own partial lists do. And Spark
+    # does not merge the small partitions of a plan that it caches, so their number is chosen here.
+    lines = lines.repartition(partitions_for(frame, figures), "basket")
     if settings.session_gap:
         by_user = Window.partitionBy("basket").orderBy("time")
         pause = sql.col("time") - sql.lag("time").over(by_user)
@@ -128,8 +137,8 @@ def _group_lines(frame: DataFrame, settings: _Settings) -> Grouped:
     totals = {
         "items": _collected(sql.lit(True), settings),
         "lines": sql.count("*"),
-        "time": sql.min("time"),
-        "tied": sql.min("order") == sql.max("order"),
+        "time": sql.min("time") if settings.order_column or settings.time_column else _no_number(),
+        "tied": sql.min("order") == sql.max("order") if settings.order_column else sql.lit(False),
     }
     if settings.customer_column:
         totals["customer"] = sql.min("customer")
@@ -138,16 +147,20 @@ def _group_lines(frame: DataFrame, settings: _Settings) -> Grouped:
     if weight_column:
         trains = sql.lit(True) if cutoff is None else sql.col("time") < cutoff
         totals["weights"] = _in_order(trains, settings, "weight")
-    baskets = lines.groupBy(*keys).agg(*(total.alias(name) for name, total in totals.items()))
+    baskets = (
+        lines.sortWithinPartitions(*keys)
+        .groupBy(*keys)
+        .agg(*(total.alias(name) for name, total in totals.items()))
+    )
     return Grouped(baskets.drop("session"), figures, unit)
 
 
 def _collected(counts: Column, settings: _Settings) -> Column:
     """The aggregate that lists the items of a basket's lines for which `counts` holds."""
-    if settings.order_column:
-        items = _in_order(counts, settings, "item")
-    else:
-        items = sql.sort_array(sql.collect_list(sql.when(counts, sql.col("item"))))
+    if not settings.order_column:
+        collect = sql.collect_list if settings.keep_repeats else sql.collect_set
+        return sql.sort_array(collect(sql.when(counts, sql.col("item"))))
+    items = _in_order(counts, settings, "item")
     return items if settings.keep_repeats else sql.array_distinct(items)
 
 
@@ -221,7 +234,7 @@ def _with_times(frame: DataFrame, settings: _Settings, columns: dict[str, Column
         if order:
             found["order"] = read(order, "--order-column", None, False)
 
-    no_text, no_number = sql.lit(None).cast("string"), sql.lit(None).cast("decimal(38,9)")
+    no_text, no_number = sql.lit(None).cast("string"), _no_number()
     unparsed, untimed = no_text, sql.lit(False)
     for text, number in found.values():
         unparsed = sql.coalesce(unparsed, sql.when(number.isNull(), text))
@@ -230,6 +243,10 @@ def _with_times(frame: DataFrame, settings: _Settings, columns: dict[str, Column
     added["time_text"] = found["time"][0] if "time" in found else no_text
     every = columns | added | {"unparsed": unparsed, "untimed": untimed}
     return frame.select(*(column.alias(name) for name, column in every.items()))
+
+
+def _no_number() -> Column:
+    return sql.lit(None).cast("decimal(38,9)")
 
 
 def _count(rows: DataFrame, settings: _Settings, **totals: Column) -> dict[str, Any]:

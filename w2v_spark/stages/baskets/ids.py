@@ -2,7 +2,7 @@
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.types import ArrayType, DataType, FractionalType, MapType, StructType
+from pyspark.sql.types import ArrayType, DataType, FractionalType, MapType, NumericType, StructType
 
 from w2v_spark.errors import UserError
 from w2v_spark.stages.read.columns import find_name, items_name, quoted
@@ -22,8 +22,8 @@ def id_column(frame: DataFrame, name: str, flag: str) -> Column:
         raise UserError(
             f"{flag} takes one value a row, and '{name}' holds {kind.simpleString():.80}. {remedy}"
         )
-    text = _trimmed(_as_text(frame[quoted(name)], kind))
-    return sql.when(is_filled(text), text)
+    text = _as_text(frame[quoted(name)], kind)
+    return text if isinstance(kind, NumericType) else sql.nullif(_trimmed(text), sql.lit(""))
 
 
 def as_in(frame: DataFrame, name: str, ids: Column) -> Column:

@@ -73,5 +73,5 @@ def _commonest_values(descriptions: DataFrame) -> pa.Table:
     ranked = sql.struct("rank", "value")
     winners = (sql.min(sql.when(tallies.role == r, ranked))["value"].alias(r) for r in roles)
     schema = pa.schema(dict.fromkeys(descriptions.columns, pa.string()))
-    batches = Parcels.of(tallies.groupBy("word").agg(*winners)).stream()
+    batches = Parcels.of(tallies.groupBy("word").agg(*winners)).collect()
     return pa.Table.from_batches([batch.cast(schema) for batch in batches], schema)

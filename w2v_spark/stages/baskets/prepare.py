@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import math
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 from w2v_spark.core.digests import Digests
+from w2v_spark.core.merge.rules import one_blas_thread
 from w2v_spark.model import Model
 from w2v_spark.model.recommend import counts
 from w2v_spark.model.recommend.metrics import score_lines
@@ -38,6 +40,8 @@ log = logging.getLogger(__name__)
 
 # Epochs fall with the square root of the lines, from the most at this many down to the least.
 _SMALL_SHOP_LINES, _MOST_EPOCHS, _LEAST_EPOCHS = 100_000, 40, 5
+# A larger table and a trial together would take too much of the driver's memory.
+_MOST_ITEMS_BESIDE_TRIAL = 50_000
 _INHERITED = ("weights", "history_weights", "popularity")
 
 
@@ -69,22 +73,15 @@ class Baskets:
     def finish(self, model: Model, previous: Model | None) -> Model:
         """The model with its descriptions, its partners and weights, and its holdout's scores."""
         settings, split, spark = self.settings, self._split, self.frame.sparkSession
-        describe(spark, "name the items and count recent sales")
-        if self._descriptions is not None:
-            items = item_table(self._descriptions, model, keep_unknown=bool(settings.new_items))
-            model = model.with_changes(items=items)
-        model = with_recent_sales(
-            model, self._as_trained(split.earlier), settings.is_timed, self._base
-        )
-        model = with_rebuying(model, split.earlier, bool(settings.customer_column), self._base)
-        model = model.with_record(corpus=model.record.corpus | split.figures)
+        trial = self._trial()
+        # The trial takes one core of the driver, which otherwise waits for Spark meanwhile.
+        with one_blas_thread(), ThreadPool(1) as beside:
+            fitting = beside.apply_async(lambda: trial.run(form_of(settings)) if trial else {})
+            if len(model) > _MOST_ITEMS_BESIDE_TRIAL:
+                fitting.wait()
+            model, fitted = self._with_tables(model), fitting.get()
         if settings.objective != "hierarchical":
-            model = model.with_record(**self._weights())
-        if self._gets_partners:
-            training = self._weighted(split.training)
-            model = with_partners(model, training, split.pairs, is_ordered(settings), self._base)
-        elif self._base and settings.objective != "hierarchical":
-            log.info("The model of --init-from has no partners. Train afresh for better lists.")
+            model = model.with_record(**self._weights(fitted))
         if not settings.holds_out:
             return model
         describe(spark, "score the held-out baskets")
@@ -108,6 +105,22 @@ class Baskets:
         total = sql.sum(sql.xxhash64(sql.to_json(sql.struct("*"))).cast("decimal(38)"))
         return " ".join(str(own.agg(total).collect()[0][0]) for own in frames if own is not None)
 
+    def _with_tables(self, model: Model) -> Model:
+        settings, split, base = self.settings, self._split, self._base
+        describe(self.frame.sparkSession, "name the items and count recent sales")
+        if self._descriptions is not None:
+            items = item_table(self._descriptions, model, keep_unknown=bool(settings.new_items))
+            model = model.with_changes(items=items)
+        model = with_recent_sales(model, self._as_trained(split.earlier), settings.is_timed, base)
+        model = with_rebuying(model, split.earlier, bool(settings.customer_column), base)
+        model = model.with_record(corpus=model.record.corpus | split.figures)
+        if self._gets_partners:
+            training = self._weighted(split.training)
+            return with_partners(model, training, split.pairs, is_ordered(settings), base)
+        if base and settings.objective != "hierarchical":
+            log.info("The model of --init-from has no partners. Train afresh for better lists.")
+        return model
+
     @property
     def _gets_partners(self) -> bool:
         """One day's counts cannot stand for a history that was never counted."""
@@ -125,24 +138,28 @@ class Baskets:
     def _as_trained(self, baskets: DataFrame) -> DataFrame:
         return with_copies(self._weighted(baskets)) if self.settings.weight_column else baskets
 
-    def _weights(self) -> dict[str, Any]:
+    def _weights(self, fitted: dict[str, Any]) -> dict[str, Any]:
         """The manifest's fields for the score. One day is too little to fit them on again."""
         settings, base = self.settings, self._base
         given = settings.model_dump(include={"popularity"}, exclude_unset=True)
         if base is None:
             usual = dataclasses.asdict(Scoring(popularity=settings.popularity))
-            fields = {"scoring": usual} | self._fitted()
+            fields = {"scoring": usual} | fitted
         else:
             fields = {name: getattr(base.record, name) for name in _INHERITED}
             fields["scoring"] = dataclasses.asdict(Scoring.recorded(base.record)) | given
             fields["history_scoring"] = (stored := base.record.history_scoring) and stored | given
         return fields | given | {"weight_unit": self._weight_unit}
 
-    def _fitted(self) -> dict[str, Any]:
+    def _trial(self) -> Trial | None:
         settings, figures = self.settings, self._split.figures
         # The exact softmax is too slow to run twice.
-        if settings.objective == "softmax" or figures["training_baskets"] < LEAST_TO_FIT:
-            return {}
+        if (
+            self._base
+            or settings.objective != "negative"
+            or figures["training_baskets"] < LEAST_TO_FIT
+        ):
+            return None
         share = min(1, SAMPLE_LINES / figures["training_lines"], SAMPLE_PAIRS / self._split.pairs)
         # A customer's orders are sampled together, and apart from the hash of the holdout.
         is_sampled = by_hash(share, sql.coalesce("customer", "key"), sql.lit("trial"))
@@ -153,7 +170,7 @@ class Baskets:
         describe(sample.sparkSession, "sample baskets for the trial")
         log.info("Fitting the score's weights in a trial")
         rows = sample.orderBy(sql.md5("key")).limit(most).collect()
-        return Trial.of([Sampled.of(*row) for row in rows], settings).run(form_of(settings))
+        return Trial.of([Sampled.of(*row) for row in rows], settings)
 
 
 def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None = None) -> Baskets:

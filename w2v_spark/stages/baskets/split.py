@@ -15,18 +15,16 @@ from w2v_spark.errors import NothingToLearnError, UserError
 from w2v_spark.model.recommend.counts import LARGEST_PIECE
 from w2v_spark.run.learned import AlreadyLearned
 from w2v_spark.run.trials import is_ordered
-from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.errors import SPARK_ERRORS
 from w2v_spark.stages.baskets.account import account_for_largest, largest_baskets
 from w2v_spark.stages.baskets.digests import collect_digests, without_known
-from w2v_spark.stages.baskets.grouping import group
+from w2v_spark.stages.baskets.grouping import group, partitions_for
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_PARTITION_LINES = 1 << 20
 _HASH_RANGE = 1 << 30
 
 
@@ -51,7 +49,10 @@ class Split:
             frame, settings.model_copy(update={"keep_repeats": True}) if has_events else settings
         )
         baskets = grouped.baskets.withColumns(_without_repeats("items", has_events, settings))
-        baskets = baskets.withColumn("key", _key(settings)).where(_size("items") > 0)
+        baskets = baskets.withColumn("key", _key(settings))
+        if not settings.item_column:
+            baskets = baskets.where(sql.size("items") > 0)
+        distinct = _size if settings.keep_repeats else sql.size
         if not settings.customer_column:
             baskets = baskets.withColumn("customer", sql.lit(None).cast("string"))
         if not settings.weight_column:
@@ -71,12 +72,11 @@ class Split:
             *("key", "lines", "items", "earlier", "tied", "customer"),
             *("items_events", "earlier_events", "weights"),
             sql.col("time").cast("double").alias("time"),
-            _size("items").alias("size"),
-            _size("earlier").alias("earlier_size"),
+            distinct("items").alias("size"),
+            distinct("earlier").alias("earlier_size"),
         )
-        # Spark does not merge the small partitions of a plan that it caches, and each costs a task.
-        parts = grouped.figures["order_lines"] // _PARTITION_LINES
-        marked = marked.repartition(max(task_slots(frame.sparkSession), parts))
+        if not settings.item_column:
+            marked = marked.repartition(partitions_for(frame, grouped.figures))
         return cls(marked, dict(grouped.figures), grouped.weight_unit)._counted(settings)
 
     def digests(self, settings: "Settings") -> Digests:
@@ -97,28 +97,34 @@ class Split:
     @property
     def earlier(self) -> DataFrame:
         """All that is not held out, single items included."""
-        kept = self._cached.where("earlier_size > 0")
-        items, events = sql.col("earlier").alias("items"), _events("earlier").alias("events")
-        return kept.select("key", items, "time", "customer", events, "weights")
+        return self._earlier(1)
 
     @property
     def later(self) -> DataFrame:
         """The baskets with a held-out item, single items included."""
-        kept = self._cached.where("earlier_size < size")
-        events = _events("items").alias("events"), _events("earlier").alias("earlier_events")
-        return kept.select("key", "items", *events, "customer")
+        return self._later(1)
 
     @property
     def training(self) -> DataFrame:
-        return self.earlier.where(_size("items") > 1)
+        return self._earlier(2)
 
     @property
     def held(self) -> DataFrame:
-        return self.later.where(_size("items") > 1)
+        return self._later(2)
 
     def release(self) -> None:
         with suppress(*SPARK_ERRORS):
             self._cached.unpersist()
+
+    def _earlier(self, least: int) -> DataFrame:
+        kept = self._cached.where(f"earlier_size >= {least}")
+        items, events = sql.col("earlier").alias("items"), _events("earlier").alias("events")
+        return kept.select("key", items, "time", "customer", events, "weights")
+
+    def _later(self, least: int) -> DataFrame:
+        kept = self._cached.where(f"earlier_size < size and size >= {least}")
+        events = _events("items").alias("events"), _events("earlier").alias("earlier_events")
+        return kept.select("key", "items", *events, "customer")
 
     def _counted(self, settings: "Settings") -> "Split":
         """This split in Spark's cache, with its figures."""
@@ -168,7 +174,7 @@ def _events(column: str) -> Column:
     return sql.coalesce(f"{column}_events", column)
 
 
-def _size(column: str) -> Column:
+def _size(column: Column | str) -> Column:
     return sql.size(sql.array_distinct(column))
 
 

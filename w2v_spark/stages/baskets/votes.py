@@ -21,6 +21,8 @@ from w2v_spark.stages.apply.search import Search
 
 MOST_EXACT_ITEMS = 25_000
 _POLLED = 1024
+# Trained vectors need fewer. Those that need more are mostly noise, and so are their votes.
+_MOST_PROBES = 12
 
 
 def best_votes(spark: SparkSession, model: Model) -> Pairs:
@@ -44,7 +46,13 @@ def _of_all_pairs(spark: SparkSession, model: Model, cleanup: ExitStack) -> Pair
 def _searched(spark: SparkSession, model: Model, cleanup: ExitStack) -> Pairs:
     matrix, space = VoteRows.of(model, VOTING), VoteSpace(VOTING)
     search = Search.of(
-        spark, matrix, space, widths_of(model.counts, VOTED_SHARE), method="approximate"
+        spark,
+        matrix,
+        space,
+        widths_of(model.counts, VOTED_SHARE),
+        None,
+        "approximate",
+        _MOST_PROBES,
     )
     cleanup.callback(search.release)
     poll = share(spark, Poll.of(matrix, _POLLED))

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# Larger parameters would leave the driver little for what follows the rounds.
+_MOST_ON_DRIVER = 1 << 30
+
 # Every prediction of the exact softmax reads and writes the whole output matrix.
 MOST_SOFTMAX_WORDS = 20_000
 # The parameters move, and --threads is advised, only to save this share and so many seconds.
@@ -80,7 +83,8 @@ class Planner:
         fits_executors = memory.fits(self._footprint(plan, on_executors))
         if memory.fits(need) != fits_executors:
             return fits_executors
-        if not memory.driver_fits(need) or memory.crowds_driver(need):
+        is_large = self.work.layout.nbytes > _MOST_ON_DRIVER
+        if is_large or not memory.driver_fits(need) or memory.crowds_driver(need):
             return True
         seconds = (Forecast.of(plan, self.work, site).total for site in (on_driver, on_executors))
         return _is_worth_it(*seconds)
