@@ -271,7 +271,7 @@ def test_an_update_keeps_the_weights_and_is_gated_by_its_base(spark, shop):
     baskets = prepare_baskets(frame, settings, base)
     assert baskets.settings.epochs == base.manifest["settings"]["epochs"]
     for name in ("weights", "scoring"):
-        assert baskets._weights()[name] == base.manifest[name]
+        assert baskets._weights({})[name] == base.manifest[name]
     baskets.release()
     with pytest.raises(w2v_spark.GateError, match="for the previous model"):
         w2v_spark.train(frame, settings)

@@ -43,6 +43,12 @@ def upgraded_fields(fields: Json, version: int | None) -> Json:
     return fields | {"manifest": record.to_json()}
 
 
+def earlier_defaults(settings: Mapping[str, Any], version: int | None) -> Json:
+    """The settings of a stored run that were defaults in its release, and no longer are."""
+    had_default = version != FORMAT_VERSION and settings.get("min_count") == _USUAL_MIN_COUNT
+    return {"min_count": _USUAL_MIN_COUNT} if had_default else {}
+
+
 def unpickled_fields(state: Json, names: set[str]) -> Json:
     """The fields in a pickle. An old one has no version, lacks some fields, and may have caches."""
     fields = {name: state[name] for name in names & state.keys()}

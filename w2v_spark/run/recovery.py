@@ -18,6 +18,7 @@ from w2v_spark.errors import DeadEndError, GateError, NothingToLearnError, UserE
 from w2v_spark.model import Model, load
 from w2v_spark.model.folder.finding import read_record
 from w2v_spark.model.folder.publishing import check_output, finish_publishing
+from w2v_spark.model.migrations import earlier_defaults
 from w2v_spark.run.blocks import StoredBlocks
 from w2v_spark.run.checkpoints import Checkpoint, Checkpoints
 from w2v_spark.run.identity import Identity
@@ -77,6 +78,15 @@ class Recovery:
     def stored_plan(self) -> Plan | None:
         """A resumed run keeps its plan, whatever the cluster is now."""
         return self._matching[0].state.plan if self._matching else None
+
+    def with_stored_defaults(self, settings: "Settings") -> "Settings":
+        """A run that an earlier release began goes on with the defaults that it began with."""
+        runs = [(each.run["settings"], each.run.get("format_version")) for each in self._matching]
+        if self._published and not settings.overwrite:
+            runs.append((self._published.settings, self._published.format_version))
+        earlier = earlier_defaults(*runs[0]) if runs else {}
+        kept = {name: earlier[name] for name in earlier.keys() - settings.model_fields_set}
+        return settings.model_copy(update=kept)
 
     def refuse_others(self, identity: Identity) -> None:
         """Refuse, if --resume alone would replace another run. Call it as the identity grows."""

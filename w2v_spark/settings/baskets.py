@@ -104,9 +104,8 @@ class GroupingSettings(Options):
                 defaults["delimiter"] = "\t" if ".tsv" in paths[0].lower() else ","
         own = {key: defaults[key] for key in defaults if key in cls.model_fields}
         settings = validate(own | dict(given))
-        if "epochs" not in given:
-            # The data chooses the epochs unless the user did, so the default must not look given.
-            settings.model_fields_set.discard("epochs")
+        # The data may choose the epochs, and a stored run its count, so these must not look given.
+        settings.model_fields_set.difference_update({"epochs", "min_count"} - given.keys())
         return settings
 
     @model_validator(mode="after")

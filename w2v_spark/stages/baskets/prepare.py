@@ -153,10 +153,10 @@ class Baskets:
 
     def _trial(self) -> Trial | None:
         settings, figures = self.settings, self._split.figures
-        # The exact softmax is too slow to run twice.
+        # An update keeps its weights, and the exact softmax is too slow to run twice.
         if (
             self._base
-            or settings.objective != "negative"
+            or settings.objective in ("softmax", "hierarchical")
             or figures["training_baskets"] < LEAST_TO_FIT
         ):
             return None

@@ -58,9 +58,10 @@ class Attempt:
             settings = settings.continuing(base.dim, base.record.settings)
         settings = settle_fits(settings, earlier)
         review = Review(settings, earlier)
-        identity = Identity.of(settings, base, review.previous)
         work = work_folder_of(settings)
         recovery = Recovery(settings, earlier, review.previous, work)
+        settings = recovery.with_stored_defaults(settings)
+        identity = Identity.of(settings, base, review.previous)
         recovery.refuse_others(identity)
 
         tokenizer = base.tokenizer.name if base else settings.tokenizer
