@@ -26,7 +26,7 @@ test-spark-3.5: .venv-spark-3.5/ready
 
 # Two versions of Numba that run at once must not share a cache.
 test-lowest: .venv-lowest/ready
-	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/pytest -m "not sweep" $(ARGS)
+	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/pytest -m "not sweep" $(LOWEST_TESTS) $(ARGS)
 
 test-integration: .venv/has-test .venv-airflow/ready .venv-connect/ready .venv-s3/ready
 	$(BIN)/pytest tests/integration --ignore=tests/integration/hadoop \

@@ -185,7 +185,7 @@ class PartnerScore:
         named = [(name, view) for view in shares for name in self.partners.names]
         named += [("cosine", view) for view in shares]
         usual = {f"{name}_{view}": each[name] * shares[view] for name, view in named}
-        return usual | {"popularity": 0.3, "trend": 0.8 if self.is_history else 0.3}
+        return usual | {"popularity": 0.3, "trend": 1.0 if self.is_history else 0.3}
 
     @cached_property
     def _vectors(self) -> list[Floats]:
