@@ -65,7 +65,7 @@ def connect(_connect_session, monkeypatch):
 def as_if_large(monkeypatch):
     """Any model is sent in several parts, and applied by joins."""
     from w2v_spark.model import matrices
-    from w2v_spark.stages.apply import model_rows, room
+    from w2v_spark.stages.sharded import model_rows, room
 
     monkeypatch.setattr(room, "MOST_HELD_BYTES", 0)
     monkeypatch.setattr(matrices, "_STEP_NUMBERS", 3000)

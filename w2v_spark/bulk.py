@@ -18,14 +18,14 @@ from w2v_spark.spark.session import session_of
 from w2v_spark.stages.apply.embed import with_vectors
 from w2v_spark.stages.apply.neighbors import nearest_words
 from w2v_spark.stages.apply.queries import queries_of
-from w2v_spark.stages.apply.ranker import Ranker
 from w2v_spark.stages.apply.recommend import answer_queries, bought_with
-from w2v_spark.stages.apply.room import joins_partners, memory_of
-from w2v_spark.stages.apply.search import Method
 from w2v_spark.stages.baskets.grouping import with_baskets
 from w2v_spark.stages.baskets.ids import id_column
 from w2v_spark.stages.read.columns import text_column
 from w2v_spark.stages.read.where import filter_rows
+from w2v_spark.stages.sharded.ranker import Ranker
+from w2v_spark.stages.sharded.room import joins_partners, memory_of
+from w2v_spark.stages.sharded.search import Method
 
 MOST_RESULTS = 10_000
 # The settings that say what the rows of a frame mean, as against where its files are.

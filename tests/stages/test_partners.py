@@ -27,7 +27,7 @@ def lines(spark, rows, schema):
 def test_any_number_of_tasks_builds_the_table_of_one_process(spark, monkeypatch, is_ordered):
     monkeypatch.setattr(partners, "TASK_PAIRS", 20_000)
     expected, baskets = aisle_model(is_ordered), events(spark, aisle_baskets()[::-1])
-    bare = expected.with_changes(tables={"recent": expected.tables["recent"]})
+    bare = expected.with_changes(tables={})
     built = partners.with_partners(bare, baskets.repartition(3), 100_000, is_ordered, None)
     for name in ("pair_counts", "partners"):
         assert built.tables[name].equals(expected.tables[name])

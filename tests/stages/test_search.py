@@ -9,8 +9,8 @@ import pytest
 from tests.model.recommend.shops import aisle_model
 from w2v_spark import Model, neighbors
 from w2v_spark.model.search import unit_rows
-from w2v_spark.stages.apply import search
 from w2v_spark.stages.baskets import votes
+from w2v_spark.stages.sharded import search
 
 SIZE, DIM = 3000, 16
 

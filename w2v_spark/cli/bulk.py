@@ -16,11 +16,11 @@ from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.baskets import BasketSourceSettings
 from w2v_spark.settings.reading import SourceSettings
-from w2v_spark.stages.apply.search import Method
 from w2v_spark.stages.apply.vectors import vectors_of
 from w2v_spark.stages.read.columns import plain, quoted
 from w2v_spark.stages.read.owners import table_at
 from w2v_spark.stages.read.source import check_source
+from w2v_spark.stages.sharded.search import Method
 
 log = logging.getLogger(__name__)
 

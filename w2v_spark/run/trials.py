@@ -105,12 +105,12 @@ class Trial:
         with one_blas_thread():
             if (model := self._model(words, trained, form)) is None:
                 return {}
-            model = with_partners_of(model, baskets, weights, is_ordered(settings))
             if settings.is_timed:
                 seconds = np.array([basket.seconds for basket in trains])[originals]
                 recency = 0.5 ** ((seconds.max() - seconds) / HALF_LIFE_SECONDS)
                 sales = np.bincount(trained.ids, recency.repeat(trained.lengths)).astype(float)
                 model = model.with_changes(tables=model.tables | as_tables(sales))
+            model = with_partners_of(model, baskets, weights, is_ordered(settings))
             rates = rebuying.log_rates(*_purchases_and_buyers(self.training, ids))
             model = model.with_changes(tables=model.tables | rebuying.as_tables(rates))
             fields = self._fitted(model, asked, ids)

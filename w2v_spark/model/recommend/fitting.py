@@ -7,14 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from w2v_spark.core.arrays import Bools, Floats, Ints
-from w2v_spark.core.ranking import best_of_each
 from w2v_spark.model.recommend.questions import Questions
 from w2v_spark.model.recommend.score import REPEAT_WEIGHTS, PartnerScore
 
 # How strongly the weights are drawn to their usual values, against a loss summed over questions.
 _PULL = 3.0
-# What may be added to the weight of the trend, to find more in lists of about this length.
-_MORE_TREND, _PLACES = (0, 0.25, 0.5, 0.75), 10
 
 
 class _Examples(NamedTuple):
@@ -44,8 +41,6 @@ def fit_weights(score: PartnerScore, questions: Questions) -> dict[str, float]:
     answers = questions.answers(numbers, ids)
     examples = _Examples(numbers, values, np.zeros(len(ids)), answers)
     for_new = _softmax_fit(examples.take(~is_own), for_new)
-    if score.is_history:
-        for_new = _with_best_trend(examples.take(~is_own), for_new, score.names.index("trend"))
     # A set never hides an item that it still holds, which says nothing of buying again.
     if answers[is_own].any():
         logits, columns = values @ for_new, np.zeros((len(ids), len(REPEAT_WEIGHTS)), np.float32)
@@ -65,20 +60,6 @@ def _candidates(
         as_repeats = score.repeat_features(asked, np.zeros(len(asked.items)))
         numbers, chosen = chosen[found.owners[places]], chosen[asked.queries :]
         yield numbers, found.ids[places], values.astype(np.float32), is_own, as_repeats
-
-
-def _with_best_trend(examples: _Examples, weights: Floats, trend: int) -> Floats:
-    """The top of a list gains from more trend than suits the whole of what a customer will buy."""
-    questions, logits = examples.questions, examples.features @ weights
-
-    def found(more: float) -> float:
-        tried = logits + more * examples.features[:, trend]
-        rows, ranks = best_of_each(questions, np.arange(len(tried)), tried, 2 * _PLACES)
-        return float((examples.answers[rows] > 0) @ (1 - ranks / (2 * _PLACES)))
-
-    raised = weights.copy()
-    raised[trend] += max(_MORE_TREND, key=found)
-    return raised
 
 
 def _softmax_fit(examples: _Examples, usual: Floats) -> Floats:

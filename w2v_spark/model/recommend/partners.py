@@ -25,8 +25,8 @@ WIDTH, MOST_ROWS = 200, 10_000_000
 _LEAST_WIDTH = 5
 # As shares of an item's width: its counts that are kept, its predictors, and its votes.
 COUNTED_SHARE, _PREDICTING_SHARE, VOTED_SHARE = 1.5, 0.64, 0.5
-# Wide votes: the counts already know the likeliest partners.
-VOTING = Scoring(sharpness=0.5, popularity=0.8, likeness=4.0)
+# Wide votes for what sells now: the counts already know the likeliest partners of the past.
+VOTING = Scoring(sharpness=0.5, popularity=0.8, likeness=4.0, trend=1.0)
 _BLOCK_VOTERS, _MERGED_ITEMS = 256, 4096
 # In choosing the rows to keep, against the other signals, as in most fits.
 _RIDGE_WORTH = 4

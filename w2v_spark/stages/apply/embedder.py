@@ -18,8 +18,8 @@ from w2v_spark.spark.joins import Fetched, ShardedRows
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import Shared, share
 from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS, Block, with_computed
-from w2v_spark.stages.apply.model_rows import FetchedVectors, sharded_vectors
-from w2v_spark.stages.apply.room import joins_vectors, memory_of
+from w2v_spark.stages.sharded.model_rows import FetchedVectors, sharded_vectors
+from w2v_spark.stages.sharded.room import joins_vectors, memory_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from w2v_spark.model.inverted import Cosines, Finds
 from w2v_spark.model.labels import labels_of
 from w2v_spark.model.matrices import at_unit_length
 from w2v_spark.spark.share import share
-from w2v_spark.stages.apply.search import Method, Search
+from w2v_spark.stages.sharded.search import Method, Search
 
 _BATCH_ROWS = 1 << 16
 

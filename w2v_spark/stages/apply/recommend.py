@@ -22,7 +22,7 @@ from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import share
 from w2v_spark.stages.apply.bulk import COMPUTED, Block, check_free, lists_of, with_computed
 from w2v_spark.stages.apply.queries import Queries
-from w2v_spark.stages.apply.ranker import Ranker
+from w2v_spark.stages.sharded.ranker import Ranker
 
 _NO_LISTS = Ranked(np.zeros((0, 1), int), np.zeros((0, 1), np.float32), np.zeros((0, 1), int))
 

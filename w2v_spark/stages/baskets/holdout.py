@@ -27,10 +27,10 @@ from w2v_spark.model.recommend.trends import recent_sales
 from w2v_spark.run.trials import is_ordered
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import share
-from w2v_spark.stages.apply.ranker import Ranker
-from w2v_spark.stages.apply.room import joins_partners, memory_of
 from w2v_spark.stages.baskets.cooccurrence import rank_by_counting
 from w2v_spark.stages.baskets.split import Split
+from w2v_spark.stages.sharded.ranker import Ranker
+from w2v_spark.stages.sharded.room import joins_partners, memory_of
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings

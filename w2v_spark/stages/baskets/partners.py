@@ -23,9 +23,9 @@ from w2v_spark.spark.memory import Memory
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.scatter import Scattered
 from w2v_spark.spark.share import share
-from w2v_spark.stages.apply.search import SHARD_BYTES, STRETCH_BYTES
 from w2v_spark.stages.baskets.cooccurrence import MOST_TASKS, encoded
 from w2v_spark.stages.baskets.votes import best_votes
+from w2v_spark.stages.sharded.search import SHARD_BYTES, STRETCH_BYTES
 
 # About the most distinct pairs that a task holds.
 TASK_PAIRS = 3_000_000

@@ -23,7 +23,6 @@ from w2v_spark.run.learned import Learned
 from w2v_spark.run.trials import LEAST_TO_FIT, SAMPLE_LINES, SAMPLE_PAIRS, Trial, is_ordered
 from w2v_spark.spark.descriptions import describe
 from w2v_spark.spark.memory import Memory
-from w2v_spark.stages.apply.room import check_votes_fit
 from w2v_spark.stages.baskets.holdout import hit_rate_change, score_holdout
 from w2v_spark.stages.baskets.items import find_descriptions, item_table
 from w2v_spark.stages.baskets.partners import check_room, with_partners
@@ -31,6 +30,7 @@ from w2v_spark.stages.baskets.rebuying import with_rebuying
 from w2v_spark.stages.baskets.recent import with_recent_sales
 from w2v_spark.stages.baskets.split import Split, by_hash
 from w2v_spark.stages.baskets.weights import in_units, with_copies
+from w2v_spark.stages.sharded.room import check_votes_fit
 from w2v_spark.stages.train.plan import form_of
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from w2v_spark.model.recommend.votes import Votes
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import share
-from w2v_spark.stages.apply.search import Search
+from w2v_spark.stages.sharded.search import Search
 
 MOST_EXACT_ITEMS = 25_000
 _POLLED = 1024

@@ -16,8 +16,7 @@ from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.joins import Fetched, ShardedRows
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import Shared, share
-from w2v_spark.stages.apply.bulk import BLOCK_NUMBERS
-from w2v_spark.stages.apply.model_rows import (
+from w2v_spark.stages.sharded.model_rows import (
     FetchedVectors,
     fetched_partners,
     sharded_partners,
@@ -27,7 +26,7 @@ from w2v_spark.stages.apply.model_rows import (
 T = TypeVar("T")
 
 # Each query of a piece of work may fetch some hundred vectors.
-_MOST_QUERIES = 2048
+_MOST_QUERIES, _MOST_RESULTS = 2048, 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +63,7 @@ class Ranker:
     @property
     def most_queries(self) -> int:
         """In one piece of work."""
-        return max(1, min(_MOST_QUERIES, BLOCK_NUMBERS // (8 * self.k)))
+        return max(1, min(_MOST_QUERIES, _MOST_RESULTS // self.k))
 
     def ranked(self, work: Parcels[tuple[T, Query]]) -> Parcels[tuple[T, Ranked]]:
         """The lists in place of each piece's queries."""

@@ -1,0 +1,1 @@
+"""A model on the executors, in shards if it is large. Training and the bulk jobs both use it."""
