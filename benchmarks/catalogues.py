@@ -6,7 +6,8 @@ A shop's items lie on shelves of about 50, and sell by Zipf's law. A basket of a
 one shelf, and a fifth of its lines are picked from the whole shop. There are 5 lines for each item.
 
 growth     Training with a holdout and both tables, each as a whole process, for --items.
-largest    The same for --largest items, and then every other command on that model.
+largest    The same for --largest items, with neighbours among the best-selling twentieth,
+           and then every other command on that model.
 faiss      `neighbors` on 1M clustered vectors of 100, beside FAISS's IVF at the same recall.
 query      A cart of five in Python, on the models that growth and largest left.
 grouping   Order lines into baskets, beside a plain groupBy with collect_set.
@@ -63,13 +64,13 @@ def command(work, name, *arguments):
     return cost["seconds"]
 
 
-def through_to_the_tables(work, items):
+def through_to_the_tables(work, items, *rules):
     lines, model = order_lines(work / f"lines-{items}", items), work / f"shop-{items}"
     table = ("--output", work / "table", "--overwrite")
     training = ("--input", lines, *COLUMNS, "--min-count", 1, "--holdout", 0.05)
     command(work, f"train {items:,}", "train", *training, "--output", model, "--overwrite")
     command(work, f"recommend {items:,}", "recommend", model, *table)
-    command(work, f"neighbors {items:,}", "neighbors", model, *table)
+    command(work, f"neighbors {items:,}", "neighbors", model, *table, *rules)
     return model, table
 
 
@@ -79,7 +80,9 @@ def growth(work, given):
 
 
 def largest(work, given):
-    model, table = through_to_the_tables(work, given.largest)
+    # The vectors of items that sold twice are noise, in which a search saves too little.
+    (stock := work / "stock.txt").write_text("".join(f"{n}\n" for n in range(given.largest // 20)))
+    model, table = through_to_the_tables(work, given.largest, "--only", stock)
     day = ("--input", order_lines(work / "day", given.largest, 1, given.largest // 4), *COLUMNS)
     command(work, "recommend for a day's baskets", "recommend", model, *day, *table)
     command(work, "embed a day's baskets", "embed", model, *day, *table)

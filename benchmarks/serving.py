@@ -16,6 +16,8 @@ from w2v_spark.model.formats.exporting import export
 from w2v_spark.model.formats.serving import export_serving
 from w2v_spark.model.search import unit_rows
 
+LOOKED_UP = 100
+
 
 def recipes():
     """What the page's code defines, so that what is measured is what a reader copies."""
@@ -52,6 +54,7 @@ def trained_and_asked(folder):
 
 
 def report(model, asked, folder):
+    """Hit rates are on all queries. The lookup is slow in Python, and gets only the first ones."""
     unit = unit_rows(model.vectors)
     export_serving(model, path := f"{folder}/shop.parquet")
     kinds = ("Flat", "HNSW32", "HNSW32")
@@ -77,12 +80,13 @@ def report(model, asked, folder):
     print("| --- | --- | --- | --- |")
     wanted = None
     for name, method in methods.items():
-        started = time.perf_counter()
-        lists = [{item for item, *_ in method(basket)} for basket, _ in asked]
-        ms, wanted = 1000 * (time.perf_counter() - started) / len(asked), wanted or lists
-        hits = np.mean([hidden in found for found, (_, hidden) in zip(lists, asked, strict=True)])
-        shared = np.mean([len(a & b) / len(b) for a, b in zip(lists, wanted, strict=True)])
-        print(f"| {name} | {hits:.3f} | {shared:.3f} | {ms:.1f} |", flush=True)
+        own, started = asked[:LOOKED_UP] if name == "by lookup" else asked, time.perf_counter()
+        lists = [{item for item, *_ in method(basket)} for basket, _ in own]
+        ms, wanted = 1000 * (time.perf_counter() - started) / len(own), wanted or lists
+        hits = np.mean([hidden in found for found, (_, hidden) in zip(lists, own, strict=True)])
+        shared = np.mean([len(a & b) / len(b) for a, b in zip(lists, wanted, strict=False)])
+        rate = f"{hits:.3f}" if own is asked else ""
+        print(f"| {name} | {rate} | {shared:.3f} | {ms:.1f} |", flush=True)
 
     print("\n| variety | hit rate at 10 | mean cosine within a list |\n| --- | --- | --- |")
     for variety in (0, 0.1, 0.3, 0.5, 1):
