@@ -46,8 +46,6 @@ _LOCAL_DEFAULTS = {
     "spark.buffer.pageSize": "4m",
     # A row that fills the heap should fail its task, and not end the JVM without a word.
     "spark.executor.killOnFatalError.depth": "0",
-    # A larger result waits in Spark's block store, which may lose it, and local mode never retries.
-    "spark.task.maxDirectResultSize": "64m",
     "spark.ui.enabled": "false",
 }
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}

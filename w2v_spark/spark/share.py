@@ -32,6 +32,9 @@ class Shared(Protocol[T_co]):
 def share(spark: SparkSession, value: T, may_inline: bool = True) -> Shared[T]:
     """A job may have only a few values that `may_inline`, since they go in one message."""
     if not is_connect(spark):
+        # Java's collector gives a piece of exactly 4 MiB up to twice that, unknown to Spark, which
+        # then fills the heap before it spills.
+        spark.sparkContext._conf.setIfMissing("spark.broadcast.blockSize", "4095k")
         is_encrypted = (property_of(spark, "spark.io.encryption.enabled") or "").lower() == "true"
         return _Broadcast(spark.sparkContext.broadcast(_AsBytes(value) if is_encrypted else value))
     with tempfile.TemporaryDirectory(prefix="w2v-spark-") as folder:
