@@ -64,3 +64,10 @@ def test_batches_of_large_rows_are_bounded(spark):
     with preferring(spark, BOUNDED_BATCHES):
         sizes = Parcels.of(rows).map(lambda batch: batch.nbytes).collect()
     assert sum(sizes) > 60e6 > 2 * max(sizes)
+
+
+def test_a_stream_has_every_value_in_order_however_many_jobs_it_takes(spark, monkeypatch):
+    monkeypatch.setattr("w2v_spark.spark.parcels._STREAMED_BYTES", 1)
+    values = Parcels.numbers(spark, 6).map(lambda number: bytes([number]) * 700_000)
+    assert list(values.stream()) == values.collect()
+    assert list(values.then(lambda own: list(own)[:0]).stream()) == []

@@ -19,7 +19,7 @@ from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.types import StructType
 
 from w2v_spark import storage
-from w2v_spark.core.arrays import Ints
+from w2v_spark.core.arrays import Ints, runs
 from w2v_spark.core.text.buffers import from_bytes, to_arrow, to_bytes, to_numpy
 from w2v_spark.spark.cluster import is_local, task_slots
 from w2v_spark.spark.errors import SPARK_ERRORS
@@ -31,6 +31,7 @@ U = TypeVar("U")
 
 _SCHEMA = "route int, rank long, origin long, data binary"
 _ROW_BYTES, _COLLECTED_ROW_BYTES, _BATCH_BYTES = 8 << 10, 1 << 20, 4 << 20
+_STREAMED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +87,15 @@ class Parcels(Generic[T]):
 
     def stream(self) -> Iterator[T]:
         """As `collect`, for more than Spark's driver can hold or may receive from one job."""
-        rows = self.map(lambda value: (0, 0, value))._rows(_COLLECTED_ROW_BYTES).select("data")
-        uncache = cache(rows)
+        rows = self.map(lambda value: (0, partition_number(), value))._rows(_COLLECTED_ROW_BYTES)
+        kept = Cached[T](rows, uncache := cache(rows))
         try:
-            # The iterator runs one task at a time, so all are computed first.
-            rows.count()
-            yield from _unpack(row[0] for row in rows.toLocalIterator())
+            # `toLocalIterator` would leave its last partition in the driver's heap for good.
+            tasks, sizes = np.array(sorted(kept.sizes(1).items()), np.int64).reshape(-1, 2).T
+            for start, stop in runs(sizes, _STREAMED_BYTES):
+                yield from fetched(
+                    rows.where(rows["rank"].between(*tasks[[start, stop - 1]].tolist()))
+                )
         finally:
             uncache()
 
