@@ -13,7 +13,6 @@ from w2v_spark.model.model import Matrix
 from w2v_spark.model.recommend.rules import ListRules, Rules
 from w2v_spark.model.selection import allowed_rows, warn_if_all_unknown
 from w2v_spark.settings.baskets import BasketSourceSettings, GroupingSettings
-from w2v_spark.spark.probe import probe_workers
 from w2v_spark.spark.session import session_of
 from w2v_spark.stages.apply.embed import with_vectors
 from w2v_spark.stages.apply.neighbors import nearest_words
@@ -24,7 +23,7 @@ from w2v_spark.stages.baskets.ids import id_column
 from w2v_spark.stages.read.columns import text_column
 from w2v_spark.stages.read.where import filter_rows
 from w2v_spark.stages.sharded.ranker import Ranker
-from w2v_spark.stages.sharded.room import joins_partners, memory_of
+from w2v_spark.stages.sharded.room import check_search_fits, joins_partners, memory_of
 from w2v_spark.stages.sharded.search import Method
 
 MOST_RESULTS = 10_000
@@ -129,7 +128,7 @@ def neighbors(
     _check_k(k)
     if not _is_session(spark):
         raise UserError(f"neighbors takes a SparkSession, not a {type(spark).__name__}.")
-    probe_workers(spark, trains=False)
+    check_search_fits(model, memory_of(spark))
     filters = _collected(model, only, "only"), _collected(model, exclude, "exclude")
     allowed = allowed_rows(model, *filters, category)
     return nearest_words(spark, model.with_matrix(matrix), k, allowed, search)

@@ -199,7 +199,7 @@ def test_a_finished_run_differs_by_its_item_tables_content(spark, tmp_path):
     items.write_text("id,name\na,Apple\n")
     w2v_spark.train(baskets, settings)
     items.write_text("id,name\na,Apricot\n")
-    with pytest.raises(UserError, match=r"names or categories differ.*--overwrite"):
+    with pytest.raises(UserError, match=r"descriptions or the lines' weights differ.*--overwrite"):
         w2v_spark.train(baskets, settings)
 
 

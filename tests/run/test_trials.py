@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.model.recommend.shops import aisle_baskets
+from tests.model.recommend.shops import aisle_baskets, counted_model
 from w2v_spark import Settings
 from w2v_spark.core.sgd.tables import Prediction
 from w2v_spark.model.recommend.questions import Sampled
@@ -38,13 +38,16 @@ def test_sessions_that_wander_are_scored_by_what_follows_their_last_clicks():
 
 
 def test_the_weight_of_repeats_is_fitted_only_where_they_can_be_seen():
-    def repeat(sessions, **settings):
-        return trial(sessions, **settings).run(FORM)["weights"]["repeat"]
+    def share_of_repeats(sessions):
+        weights = trial(sessions, order_column="t").run(FORM)["weights"]
+        model = counted_model(sessions, 300, is_ordered=True).with_record(weights=weights)
+        clicks = [f"i{n}" for n in sessions[0][:3]]
+        return sum(map(dict(model.recommend(clicks, 300, repeats=True)).get, clicks))
 
     often = [[*own[:3], own[0], own[1]] for own in wandering()]
     seldom = [[*own, own[0]] if n % 40 == 0 else own for n, own in enumerate(wandering())]
-    assert repeat(often, order_column="t") > repeat(seldom, order_column="t")
-    assert repeat(often) == REPEAT_WEIGHTS["repeat"]
+    assert share_of_repeats(often) > 3 * share_of_repeats(seldom) > 0
+    assert trial(often).run(FORM)["weights"]["repeat"] == REPEAT_WEIGHTS["repeat"]
 
 
 def test_no_basket_that_judges_is_seen_by_the_vectors_or_the_counts(monkeypatch):

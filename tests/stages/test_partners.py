@@ -46,7 +46,6 @@ def test_an_update_has_the_counts_of_a_retrain_though_its_items_move(spark, monk
 
 def test_a_new_item_has_partners_on_its_first_night_and_old_ones_keep_theirs(spark, tmp_path):
     settings = QUICK | {"time_column": "t", "customer_column": "c", "output": tmp_path / "shop"}
-    settings["dim"] = 64
     schema = "b long, i string, t long, c long"
     first = [(n, f"{kind}{n % 5}", DAY, n % 10) for n in range(100) for kind in ("tea", "cup")]
     base = w2v_spark.train(lines(spark, first, schema), Settings(**settings))
@@ -55,7 +54,9 @@ def test_a_new_item_has_partners_on_its_first_night_and_old_ones_keep_theirs(spa
     update = {"init_from": tmp_path / "shop", "overwrite": True}
     model = w2v_spark.train(lines(spark, night, schema), Settings(**settings | update))
     assert model.recommend("lid", 1)[0].word == "cup3"
-    assert {match.word for match in model.recommend("cup3", 2)} == {"tea3", "lid"}
+    rows = model.tables["partners"].to_pylist()
+    counted = [row for row in rows if model.words[row["item"]] == "cup3" and row["ridge"] > 0]
+    assert {model.words[row["partner"]] for row in counted} == {"tea3", "lid"}
     assert model.recommend("tea1", 1)[0].word == "cup1"
     # One item alone in a basket is a sale too.
     assert {match.word for match in model.recommend("tea0", sold_within=2)} == {
@@ -130,6 +131,6 @@ def test_a_bulk_table_joins_its_input_on_a_column_of_the_same_type(spark, kind):
 
 
 def test_a_table_that_would_not_fit_is_refused_before_training():
-    partners.check_room(1000, 128, 0, Memory(machine=1 << 30))
+    partners.check_room(1000, 128, 0, Memory(machine=1 << 29))
     with pytest.raises(UserError, match="The partners of 500,000 items need"):
-        partners.check_room(500_000, 128, 0, Memory(machine=1 << 30, is_local=True))
+        partners.check_room(500_000, 128, 0, Memory(machine=1 << 29))

@@ -25,7 +25,7 @@ from w2v_spark.spark.scatter import Scattered
 from w2v_spark.spark.share import share
 from w2v_spark.stages.baskets.cooccurrence import MOST_TASKS, encoded
 from w2v_spark.stages.baskets.votes import best_votes
-from w2v_spark.stages.sharded.search import SHARD_BYTES, STRETCH_BYTES
+from w2v_spark.stages.sharded.search import task_bytes
 
 # About the most distinct pairs that a task holds.
 TASK_PAIRS = 3_000_000
@@ -38,7 +38,7 @@ def check_room(items: int, dim: int, trial_pairs: int, memory: Memory) -> None:
     """Refuse before training a catalogue whose table could not be built after it."""
     rows = partners.most_rows(items)
     counts = _WORKER_BYTES_A_ROW * rows
-    shard = min(16 * dim * items, SHARD_BYTES + 3 * STRETCH_BYTES)
+    shard = task_bytes(8 * dim * items)
     trial = _TRIAL_BYTES_A_PAIR * min(trial_pairs, items**2)
     need = Footprint(
         DRIVER_BASE + max(shard + _DRIVER_BYTES_A_ROW * rows, trial),

@@ -10,6 +10,7 @@ from w2v_spark.model import Model
 from w2v_spark.model.recommend import partners
 from w2v_spark.spark.memory import Memory
 from w2v_spark.spark.probe import probe_workers
+from w2v_spark.stages.sharded.search import task_bytes
 
 # Sending a model to each worker is quicker than a join, while its rows take no more than this.
 MOST_HELD_BYTES = 512 << 20
@@ -42,6 +43,10 @@ def joins_partners(model: Model, memory: Memory, is_stream: bool = False) -> boo
     size = _vector_bytes(model) + model.tables[partners.TABLE].nbytes
     _check(len(model), size * is_stream, memory, "Answer each batch of the stream." * is_stream)
     return not is_stream and _is_too_much(model, size, 0, memory)
+
+
+def check_search_fits(model: Model, memory: Memory) -> None:
+    _check(len(model), task_bytes(_vector_bytes(model)), memory, "")
 
 
 def check_votes_fit(items: int, dim: int, memory: Memory) -> None:

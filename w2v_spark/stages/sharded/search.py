@@ -151,6 +151,11 @@ class Search:
         self.plan.release()
 
 
+def task_bytes(matrix_bytes: int) -> int:
+    """A task holds a shard, and a stretch of queries in a few forms."""
+    return min(matrix_bytes, SHARD_BYTES) + 3 * min(matrix_bytes, STRETCH_BYTES)
+
+
 def _with_lists(
     plan: _Plan,
     matrix: Rows,
