@@ -22,7 +22,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 
 test-spark-3.5: .venv-spark-3.5/ready
-	.venv-spark-3.5/bin/pytest -m "spark and not sweep" $(SPARK_3_5_TESTS) $(ARGS)
+	.venv-spark-3.5/bin/pytest -m "spark and not sweep" $(ARGS)
 
 # Two versions of Numba that run at once must not share a cache.
 test-lowest: .venv-lowest/ready
