@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyspark.ml import Model as FittedStage
 from pyspark.ml.functions import array_to_vector
@@ -11,22 +10,21 @@ from pyspark.ml.linalg import Vector
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.pandas.functions import pandas_udf
-from pyspark.sql.types import ArrayType, FloatType, StringType, StructType
+from pyspark.sql.types import ArrayType, StringType
 
 from w2v_spark.errors import UserError
 from w2v_spark.ml.messages import naming_params
 from w2v_spark.ml.params import Word2VecParams
 from w2v_spark.ml.persistence import ModelReader, StageWriter
 from w2v_spark.model import Model
-from w2v_spark.model.columns import vector_column
 from w2v_spark.model.embedding import Embedded, embed_column
 from w2v_spark.spark.cluster import is_connect
+from w2v_spark.stages.apply import ml_columns
 from w2v_spark.stages.apply.bulk import COMPUTED
 from w2v_spark.stages.apply.embedder import Embedder
 from w2v_spark.stages.apply.vectors import sent_vectors
 
 _KEY = "_w2v_tokens"
-_BOTH = StructType().add("mean", ArrayType(FloatType())).add("composed", ArrayType(StringType()))
 
 
 class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], MLWritable):
@@ -91,15 +89,17 @@ class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], ML
                 return _applied(spark, compute, kind, tokens)
 
             means, composed = (
-                of_tokens(_means, "array<float>"),
-                of_tokens(_composed, "array<string>"),
+                of_tokens(ml_columns.means, "array<float>"),
+                of_tokens(ml_columns.composed, "array<string>"),
             )
         else:
             # A join back to the dataset leaves its other columns and their lineage alone.
             distinct = dataset.select(tokens.alias(_KEY)).distinct()
-            found = embedder.with_column(distinct, distinct[_KEY], "mean", _BOTH, _both)
+            found = embedder.with_column(
+                distinct, distinct[_KEY], "mean", ml_columns.BOTH, ml_columns.both
+            )
             rows = dataset.join(found, tokens.eqNullSafe(functions.col(_KEY)), "left")
-            means, composed = (functions.col(COMPUTED)[name] for name in _BOTH.names)
+            means, composed = (functions.col(COMPUTED)[name] for name in ml_columns.BOTH.names)
         size = {"ml_attr": {"num_attrs": self.model.dim}}
         added = [array_to_vector(means).alias(self.getOutputCol(), metadata=size)]
         if self.isDefined("composedCol"):
@@ -113,20 +113,6 @@ class Word2VecModel(FittedStage, Word2VecParams, MLReadable["Word2VecModel"], ML
         if (key := (name, is_stream)) not in self._sent:
             self._sent[key] = Embedder.of(spark, self.model.with_matrix("input"), is_stream)
         return self._sent[key]
-
-
-def _means(embedded: Embedded) -> pa.Array:
-    # As in MLlib, an unknown token counts as a zero vector.
-    vectors = embedded.vectors * (embedded.known / np.maximum(embedded.tokens, 1))[:, None]
-    return vector_column(vectors).cast(pa.list_(pa.float32()))
-
-
-def _composed(embedded: Embedded) -> pa.Array:
-    return embedded.composed.cast(pa.list_(pa.string()))
-
-
-def _both(embedded: Embedded) -> pa.Array:
-    return pa.StructArray.from_arrays([_means(embedded), _composed(embedded)], _BOTH.names)
 
 
 def _applied(
