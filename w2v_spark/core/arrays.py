@@ -26,10 +26,15 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     return indices
 
 
+def run_starts(numbers: Ints) -> Ints:
+    """Where each run of equal numbers starts. None may be negative."""
+    return np.flatnonzero(np.diff(numbers, prepend=-1))
+
+
 def runs(costs: Ints, budget: int) -> Iterator[tuple[int, int]]:
     """The start and stop of consecutive runs of entries, whose costs add up to about the budget."""
     numbers = (np.cumsum(costs) - costs) // budget
-    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+    starts = run_starts(numbers).tolist()
     return pairwise([*starts, len(costs)])
 
 

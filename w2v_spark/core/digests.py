@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from w2v_spark.core.arrays import Bools, Hashes, Ints, mix
+from w2v_spark.core.arrays import Bools, Hashes, Ints, mix, run_starts
 from w2v_spark.core.text.block import TokenBlock
 from w2v_spark.core.text.tallies import word_hashes
 
@@ -64,7 +64,7 @@ class Digests:
         every = [part.below(limit) for part in every]
         keys = np.concatenate([part.keys for part in every])
         order = np.argsort(keys, kind="stable")
-        starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+        starts = run_starts(keys[order])
         counts = np.add.reduceat(np.concatenate([part.values for part in every])[order], starts)
         total = sum(part.total for part in every) % ALL_KEYS
         return cls("counted", keys[order][starts], counts, limit, total).thinned(most)

@@ -79,11 +79,11 @@ def take_rows(matrix: Rows, ids: Ints) -> Floats:
     return taken
 
 
-def stretches(matrix: Rows, limit: int | None = None) -> Iterator[tuple[int, Floats]]:
-    """The first `limit` rows, some at a time, each time with the id of the first."""
-    size, step = min(matrix.shape[0], limit or matrix.shape[0]), step_of(matrix)
-    for start in range(0, size, step):
-        yield start, read_rows(matrix, start, min(size, start + step))
+def stretches(matrix: Rows, step: int | None = None) -> Iterator[tuple[int, Floats]]:
+    """All rows, `step` or else `step_of(matrix)` at a time, each time with the id of the first."""
+    step = step or step_of(matrix)
+    for start in range(0, matrix.shape[0], step):
+        yield start, read_rows(matrix, start, start + step)
 
 
 def whole(matrix: Rows) -> Floats:

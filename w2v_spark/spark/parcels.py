@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -88,16 +88,15 @@ class Parcels(Generic[T]):
     def stream(self) -> Iterator[T]:
         """As `collect`, for more than Spark's driver can hold or may receive from one job."""
         rows = self.map(lambda value: (0, partition_number(), value))._rows(_COLLECTED_ROW_BYTES)
-        kept = Cached[T](rows, uncache := cache(rows))
+        kept = Cached[T](rows, cache(rows))
         try:
             # `toLocalIterator` would leave its last partition in the driver's heap for good.
             tasks, sizes = np.array(sorted(kept.sizes(1).items()), np.int64).reshape(-1, 2).T
             for start, stop in runs(sizes, _STREAMED_BYTES):
-                yield from fetched(
-                    rows.where(rows["rank"].between(*tasks[[start, stop - 1]].tolist()))
-                )
+                keys = range(tasks[start], tasks[stop - 1] + 1)
+                yield from cast(list[T], kept.fetch(keys))
         finally:
-            uncache()
+            kept.release()
 
     def keep(self: "Parcels[tuple[int, U]]", folder: WorkFolder | None) -> "Kept[U]":
         """Keep each `(key, value)` for later jobs: in a mounted folder, or in Spark's cache."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from w2v_spark.core.arrays import Bools, Floats, Ints
+from w2v_spark.core.arrays import Bools, Floats, Ints, run_starts
 from w2v_spark.model.recommend.questions import Questions
 from w2v_spark.model.recommend.score import REPEAT_WEIGHTS, PartnerScore
 
@@ -69,7 +69,7 @@ def _softmax_fit(examples: _Examples, usual: Floats) -> Floats:
         return usual
     has_answer = np.bincount(examples.questions, examples.answers) > 0
     questions, features, bases, answers = examples.take(has_answer[examples.questions])
-    starts, features = np.flatnonzero(np.diff(questions, prepend=-1)), features.astype(np.float64)
+    starts, features = run_starts(questions), features.astype(np.float64)
     lengths = np.diff(starts, append=len(questions))
     totals = np.add.reduceat(answers, starts)
 

@@ -7,7 +7,7 @@ from w2v_spark.core.arrays import Ints, ranges
 from w2v_spark.model.contents import INFERRED_TABLE, Contents
 from w2v_spark.model.matrices import read_rows
 from w2v_spark.model.recommend.pairs import Pairs
-from w2v_spark.model.recommend.partners import TABLE, WIDTH, widths_of
+from w2v_spark.model.recommend.partners import TABLE, WIDTH, has_partners, widths_of
 from w2v_spark.model.search import top_k, unit_rows
 
 # Each new item takes the mean of so many, found among this many best sellers.
@@ -17,7 +17,7 @@ _BLOCK_ITEMS = 1024
 
 def inferred_partners(model: Contents) -> dict[str, pa.Table]:
     """The table for a model whose last rows were just inferred, if it has partners at all."""
-    if TABLE not in model.tables or not model.inferred:
+    if not has_partners(model) or not model.inferred:
         return {}
     size, pairs = len(model) - model.inferred, Pairs.from_table(model.tables[TABLE])
     searched = unit_rows(read_rows(model.input_rows, 0, min(size, _MOST_SEARCHED)))

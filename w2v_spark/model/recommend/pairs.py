@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from w2v_spark.core.arrays import Bools, Floats, Ints, ranges, runs
+from w2v_spark.core.arrays import Bools, Floats, Ints, ranges, run_starts, runs
 from w2v_spark.core.ranking import best_of_each
 from w2v_spark.core.text.buffers import to_arrow, to_numpy
 
@@ -32,7 +32,7 @@ class Pairs:
         keys = items.astype(np.int64) << 32 | partners
         order = np.argsort(keys)
         keys = keys[order]
-        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+        firsts = run_starts(keys)
         values = values.take(order, axis=0)
         if len(firsts) < len(keys):
             keys, values = keys[firsts], np.add.reduceat(values, firsts)
@@ -87,7 +87,7 @@ class Pairs:
 
     def best(self, scores: Floats, widths: Ints) -> "Pairs":
         """For each item `i`, its `widths[i]` rows of the highest scores."""
-        starts = np.flatnonzero(np.diff(self.items, prepend=-1))
+        starts = run_starts(self.items)
         lengths, own_widths = np.diff(starts, append=len(self)), widths[self.items[starts]]
         kept, long = np.ones(len(self), bool), np.flatnonzero(lengths > own_widths)
         for cut in starmap(slice, runs(lengths[long], _RANKED_PAIRS)):

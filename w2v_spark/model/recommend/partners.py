@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Floats, Ints, run_starts
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.model.contents import INFERRED_TABLE, Contents
 from w2v_spark.model.recommend import counts as counting
@@ -149,7 +149,7 @@ def with_partners_of(
 
 def _usual_peaks(pairs: Pairs) -> Floats:
     """For each signal, the median of the items' highest values. Items without it are left out."""
-    firsts = np.flatnonzero(np.diff(pairs.items, prepend=-1))
+    firsts = run_starts(pairs.items)
     peaks = np.maximum.reduceat(pairs.values, firsts).T
     return np.array([np.median(own[own > 0]) if (own > 0).any() else 1 for own in peaks], "f4")
 

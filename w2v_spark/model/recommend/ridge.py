@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats, Ints, ranges
+from w2v_spark.core.arrays import Floats, Ints, ranges, run_starts
 from w2v_spark.model.recommend.counts import UNIT
 from w2v_spark.model.recommend.pairs import Pairs
 
@@ -31,7 +31,7 @@ class Ridge:
     def coefficients(self, closest: Pairs) -> Floats:
         """One for each row of `closest`, which has some items' counts with their predictors."""
         found = np.zeros(len(closest), np.float32)
-        starts = np.flatnonzero(np.diff(closest.items, prepend=-1))
+        starts = run_starts(closest.items)
         lengths = np.diff(starts, append=len(closest))
         # Systems of one size are solved together.
         for size in np.unique(lengths).tolist():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from w2v_spark.core.arrays import Bools, Floats, Ints, runs
+from w2v_spark.core.arrays import Bools, Floats, Ints, run_starts, runs
 from w2v_spark.core.ranking import best_of_each
 from w2v_spark.model.contents import Contents
 from w2v_spark.model.manifest import Manifest
@@ -153,9 +153,7 @@ class PartnerScore:
         sums, ids = np.column_stack(totals).astype(float), found.ids[places]
 
         viewed = asked.views.astype(np.float32)[:, :, None] * self.unit[asked.items][:, None, :]
-        means = unit_rows(
-            np.add.reduceat(viewed, np.flatnonzero(np.diff(asked.owners, prepend=-1)))
-        )
+        means = unit_rows(np.add.reduceat(viewed, run_starts(asked.owners)))
         cosines = np.einsum("cd,cvd->cv", self.unit[ids], means[found.owners[places]])
         columns = [np.arcsinh(sums / KNEE), cosines, self.popularity[ids], self.trends[ids]]
         return Features(

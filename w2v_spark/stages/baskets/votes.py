@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 from pyspark.sql import SparkSession
 
-from w2v_spark.core.arrays import Floats
+from w2v_spark.core.arrays import Floats, run_starts
 from w2v_spark.core.merge.rules import one_blas_thread
 from w2v_spark.model import Model
 from w2v_spark.model.inverted import Finds
@@ -66,7 +66,7 @@ def _searched(spark: SparkSession, model: Model, cleanup: ExitStack) -> Pairs:
 
     def as_votes(finds: Finds) -> Pairs:
         # The poll may have missed the few items that take most of a vote.
-        starts = np.flatnonzero(np.diff(finds.askers, prepend=-1))
+        starts = run_starts(finds.askers)
         own = finds.askers[starts]
         totals[own] = np.maximum(totals[own], np.logaddexp.reduceat(finds.scores, starts))
         votes = np.exp(finds.scores - totals[finds.askers])

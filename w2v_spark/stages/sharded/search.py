@@ -20,7 +20,7 @@ from pyspark.sql import SparkSession
 from w2v_spark.core.arrays import Bools, Floats, Ints, offsets_of, runs
 from w2v_spark.core.merge.rules import one_blas_thread
 from w2v_spark.model.inverted import Finds, Lists, Shard, Space
-from w2v_spark.model.matrices import Rows, read_rows, take_rows
+from w2v_spark.model.matrices import Rows, stretches, take_rows
 from w2v_spark.model.search import top_k
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.parcels import Parcels
@@ -114,9 +114,7 @@ class Search:
         `most_probes` bounds the work, at the price of that recall.
         """
         (size, width), slots = matrix.shape, task_slots(spark)
-        step = max(1, STRETCH_BYTES // (4 * width))
-        parts = ((start, read_rows(matrix, start, start + step)) for start in range(0, size, step))
-        stretches = Scattered.of(spark, parts)
+        sent = Scattered.of(spark, stretches(matrix, max(1, STRETCH_BYTES // (4 * width))))
         listed = np.arange(size) if allowed is None else np.flatnonzero(allowed)
         places = np.full(size, -1, np.int32)
         places[listed] = np.arange(len(listed))
@@ -124,7 +122,7 @@ class Search:
         work = float(size * len(listed) * width)
         is_quick = method == "auto" and work <= MOST_EXACT_WORK
         if method != "exact" and not is_quick and len(listed) > 1:
-            plan = _with_lists(plan, matrix, stretches, listed, method, most_probes)
+            plan = _with_lists(plan, matrix, sent, listed, method, most_probes)
         if plan.lists:
             work *= plan.probes / len(plan.lists)
         # More shards get more copies of each query, and more copies of a shard more of each item.
@@ -137,7 +135,7 @@ class Search:
             copies=max(1, math.ceil(tasks / shards)),
             mergers=min(4 * slots, 1 + int(plan.wanted.sum()) // _BLOCK_FINDS),
         )
-        return cls(stretches, share(spark, plan), plan.tasks, plan.mergers)
+        return cls(sent, share(spark, plan), plan.tasks, plan.mergers)
 
     def found(self) -> Parcels[Finds]:
         """Each asker's finds lie together, the best first, and askers come in order of id."""
@@ -159,7 +157,7 @@ def task_bytes(matrix_bytes: int) -> int:
 def _with_lists(
     plan: _Plan,
     matrix: Rows,
-    stretches: Scattered[_Stretch],
+    sent: Scattered[_Stretch],
     listed: Ints,
     method: Method,
     most_probes: int,
@@ -171,7 +169,7 @@ def _with_lists(
     sampled = random.choice(listed, Lists.sample_size(len(listed)), replace=False)
     own, sample = np.split(take_rows(matrix, np.append(askers, sampled)), [len(askers)])
     lists, queries = Lists.fitted(space, sample, len(listed)), space.queries(space.askers(own))
-    wanted, shared = plan.wanted[askers], share(stretches.spark, (lists, queries, plan.places >= 0))
+    wanted, shared = plan.wanted[askers], share(sent.spark, (lists, queries, plan.places >= 0))
 
     def survey(stretch: _Stretch) -> tuple[Ints, Finds]:
         (start, rows), (lists, queries, allowed) = stretch, shared.value
@@ -184,7 +182,7 @@ def _with_lists(
             finds = Finds.of_table(*best).best(wanted)
             return lists.numbers_of(space.directions(rows)), finds._replace(ids=finds.ids + start)
 
-    parts, finds = zip(*stretches.collect(survey), strict=True)
+    parts, finds = zip(*sent.collect(survey), strict=True)
     shared.release()
     numbers, true = np.concatenate(parts), Finds.joined(finds).best(wanted)
     needed = lists.probes_to_find(queries, true.askers, numbers[true.ids])
