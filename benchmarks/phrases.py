@@ -30,7 +30,9 @@ def _learn_ours(spark, tokens):
         phrase_threshold=THRESHOLD,
     )
     with local_folder(spark) as folder:
-        prepared = prepare_corpus(read_source(spark, settings), settings, folder=folder)
+        prepared = prepare_corpus(
+            read_source(spark, settings), settings, lambda *_: (), folder=folder
+        )
     return len(prepared.phrases.table)
 
 

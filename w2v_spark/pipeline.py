@@ -16,13 +16,12 @@ from w2v_spark.run.origin import Origin
 from w2v_spark.run.outcome import Outcome
 from w2v_spark.run.progress import log_round
 from w2v_spark.run.refine import refine
-from w2v_spark.run.start import Start, carried_over
+from w2v_spark.run.start import Start
 from w2v_spark.settings import Settings
 from w2v_spark.spark.session import session_of
 from w2v_spark.stages.apply.vectors import VectorTable
-from w2v_spark.stages.corpus.prepare import prepare_corpus
 from w2v_spark.stages.read.snapshot import one_snapshot
-from w2v_spark.stages.source import open_source
+from w2v_spark.stages.source import open_input
 from w2v_spark.stages.train.assemble import assemble_model
 from w2v_spark.stages.train.attempt import Attempt
 from w2v_spark.stages.train.encode import encode
@@ -85,10 +84,10 @@ def _train(
     base, places, review = attempt.base, attempt.places, attempt.review
 
     snapshot = cleanup.enter_context(one_snapshot(frame, attempt.settings))
-    source = open_source(snapshot.frame, attempt.settings, base)
+    source = open_input(snapshot.frame, attempt.settings, base)
     cleanup.callback(source.release)
     settings = source.settings
-    corpus = prepare_corpus(source.frame, settings, carried_over(base), places.passing)
+    corpus = source.corpus(places.passing, attempt.workers)
     cleanup.callback(corpus.release)
     corpus.figures["malformed_rows"] = malformed_rows
     Learned.to_avoid(base, settings).check_word_counts(corpus.vocabulary, corpus.rare)

@@ -1,4 +1,5 @@
 import logging
+from functools import partial
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -8,7 +9,9 @@ from w2v_spark.core.text.markup import count_markup
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.core.vocabulary import Vocabulary
 from w2v_spark.settings import Settings
-from w2v_spark.stages.corpus.account import settle_account
+from w2v_spark.stages.baskets.account import account_for_items
+from w2v_spark.stages.corpus.account import check_corpus_stats
+from w2v_spark.stages.text import account_for_text
 
 
 @pytest.fixture
@@ -20,7 +23,11 @@ def log_of(caplog):
         vocabulary = Vocabulary.ranked(pa.table({"word": block.words, "count": block.counts()}))
         census = SimpleNamespace(vocabulary=vocabulary, account=account, highest_count=1)
         with caplog.at_level(logging.INFO, "w2v_spark"):
-            settle_account(census, tokenizer, Settings(**settings))
+            settings = Settings(**settings)
+            account = partial(
+                account_for_items if settings.is_baskets else account_for_text, settings
+            )
+            check_corpus_stats(census, tokenizer, settings, account)
         return caplog
 
     return settle

@@ -13,7 +13,7 @@ from w2v_spark.settings import Settings
 from w2v_spark.stages.baskets import prepare
 from w2v_spark.stages.baskets.evaluate import evaluate
 from w2v_spark.stages.baskets.grouping import group
-from w2v_spark.stages.baskets.prepare import prepare_baskets
+from w2v_spark.stages.baskets.prepare import Baskets
 from w2v_spark.stages.baskets.recent import with_recent_sales
 from w2v_spark.stages.read.source import read_source
 
@@ -33,7 +33,7 @@ def grouped(frame, **settings):
 
 def test_ids_stay_as_written_and_gaps_are_counted(spark):
     rows = [(1, "7"), (1, "007"), (1, " 007 "), (1, "Whole milk"), (1, None), (None, "x"), (2, "y")]
-    baskets = prepare_baskets(table(spark, *rows, (2, " ")), Settings(**LINES))
+    baskets = Baskets.open(table(spark, *rows, (2, " ")), Settings(**LINES))
     assert [row[0] for row in baskets.frame.collect()] == [["007", "7", "Whole milk"]]
     expected = {"null_basket_ids": 1, "null_item_ids": 2, "single_item_baskets": 1}
     assert expected.items() <= baskets._split.figures.items()
@@ -48,7 +48,7 @@ def test_positions_written_as_text_sort_as_numbers(spark):
 
 def test_an_order_that_is_the_same_for_all_lines_gets_a_warning(spark, caplog):
     frame = table(spark, (1, "a", "2024-01-02"), (1, "b", "2024-01-02"))
-    prepare_baskets(frame, Settings(**LINES, order_column="t")).release()
+    Baskets.open(frame, Settings(**LINES, order_column="t")).release()
     assert "--time-column" in caplog.text
 
 
@@ -93,7 +93,7 @@ def test_a_basket_a_line_as_a_spreadsheet_saves_it(spark, tmp_path):
 
 def test_equal_baskets_fall_on_both_sides_of_the_holdout(spark):
     frame = spark.range(400).selectExpr("array(1, 2) as items")
-    baskets = prepare_baskets(frame, Settings(baskets=True, holdout=0.25, epochs=1))
+    baskets = Baskets.open(frame, Settings(baskets=True, holdout=0.25, epochs=1))
     assert 270 < baskets.frame.count() < 330
     baskets.release()
 
@@ -101,7 +101,7 @@ def test_equal_baskets_fall_on_both_sides_of_the_holdout(spark):
 def test_a_holdout_that_takes_everything_is_refused(spark):
     frame = table(spark, (1, "a", "2024-01-02"), (1, "b", "2024-01-02"))
     with pytest.raises(UserError, match=r"1 held out\. Choose a --holdout-after"):
-        prepare_baskets(frame, Settings(**LINES, time_column="t", holdout_after="2024-01-01"))
+        Baskets.open(frame, Settings(**LINES, time_column="t", holdout_after="2024-01-01"))
 
 
 def test_defaults_are_those_of_the_job_file_and_yield_to_the_user():
@@ -110,9 +110,9 @@ def test_defaults_are_those_of_the_job_file_and_yield_to_the_user():
     assert dict(Settings(**{key: getattr(shown, key) for key in own})) == dict(shown)
     chosen = Settings(**LINES, order_column="t", dim=8)
     assert (chosen.dim, chosen.unordered, Settings().unordered) == (8, False, False)
-    assert "epochs" not in chosen.continuing(8, {}).model_fields_set
-    assert "epochs" in Settings(**LINES, epochs=40).continuing(128, {}).model_fields_set
-    assert "dim" not in Settings(**LINES, init_from="model").model_fields_set
+    assert "epochs" not in chosen.continuing(8, {}).given
+    assert "epochs" in Settings(**LINES, epochs=40).continuing(128, {}).given
+    assert "dim" not in Settings(**LINES, init_from="model").given
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_bulk_answers_equal_single_ones_and_name_unknown_items(shop, run_cli, tm
 def test_no_line_after_the_holdout_time_trains(spark):
     days = {"a": "2024-01-01", "b": "2024-01-02", "c": "2024-02-01"}
     frame = table(spark, *((1, item, day) for item, day in days.items()))
-    baskets = prepare_baskets(frame, Settings(**LINES, time_column="t", holdout_after="2024-02-01"))
+    baskets = Baskets.open(frame, Settings(**LINES, time_column="t", holdout_after="2024-02-01"))
     assert [row[0] for row in baskets.frame.collect()] == [["a", "b"]]
     baskets.release()
 
@@ -196,7 +196,7 @@ def test_no_line_after_the_holdout_time_trains(spark):
 def test_a_sample_chooses_alike_in_any_row_order_and_all_baskets_train(spark, shop, monkeypatch):
     monkeypatch.setattr(prepare, "SAMPLE_LINES", 3000)
     frame, settings = spark.read.csv(str(shop / "lines.csv"), header=True), Settings(**LINES, dim=8)
-    one, other = (prepare_baskets(f, settings) for f in (frame, frame.orderBy("i").repartition(3)))
+    one, other = (Baskets.open(f, settings) for f in (frame, frame.orderBy("i").repartition(3)))
     assert one._trial().training == other._trial().training != []
     assert one.frame.count() == 1500
     one.release()
@@ -268,7 +268,7 @@ def test_an_update_keeps_the_weights_and_is_gated_by_its_base(spark, shop):
         **{"init_from": shop / "model", "max_score_drop": 0.05, "learning_rate": 0.2},
     )
     base = w2v_spark.load(shop / "model")
-    baskets = prepare_baskets(frame, settings, base)
+    baskets = Baskets.open(frame, settings, base)
     assert baskets.settings.epochs == base.manifest["settings"]["epochs"]
     for name in ("weights", "scoring"):
         assert baskets._weights({})[name] == base.manifest[name]

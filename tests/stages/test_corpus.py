@@ -1,6 +1,7 @@
 import pickle
 import random
 from collections import Counter
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +14,7 @@ from w2v_spark.spark.cluster import preferring
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.stages.corpus import tokenize
 from w2v_spark.stages.corpus.prepare import CarriedOver, prepare_corpus
+from w2v_spark.stages.text import account_for_text
 from w2v_spark.storage.work import WorkFolder
 
 
@@ -23,11 +25,9 @@ def prepare(spark, tmp_path):
     def prepared(rows, previous=None, **options):
         pq.write_table(pa.table({"text": rows}), path := tmp_path / f"{len(corpora)}.parquet")
         frame = spark.read.parquet(str(path)).repartition(2)
-        corpora.append(
-            prepare_corpus(
-                frame, Settings(**{"min_count": 1} | options), previous, WorkFolder(str(tmp_path))
-            )
-        )
+        settings = Settings(**{"min_count": 1} | options)
+        account, folder = partial(account_for_text, settings), WorkFolder(str(tmp_path))
+        corpora.append(prepare_corpus(frame, settings, account, previous, folder))
         return corpora[-1]
 
     yield prepared
@@ -64,7 +64,7 @@ def test_words_seen_once_never_reach_the_driver(spark, monkeypatch):
     monkeypatch.setattr(Parcels, "collect", measured)
     monkeypatch.setattr("w2v_spark.stages.corpus.prepare.MOST_WAITING", 50)
     frame = spark.range(0, 500_000, 1, 2).selectExpr("concat('a b once', id) as text")
-    corpus = prepare_corpus(frame, Settings())
+    corpus = prepare_corpus(frame, Settings(), partial(account_for_text, Settings()))
     corpus.release()
     assert (list(counts_of(corpus)), corpus.figures["distinct_words"]) == (["a", "b"], 500_002)
     assert len(corpus.rare) == 50

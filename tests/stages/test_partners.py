@@ -8,7 +8,7 @@ from w2v_spark import Settings, UserError
 from w2v_spark.model.recommend import partners as table
 from w2v_spark.spark.memory import Memory
 from w2v_spark.stages.baskets import partners
-from w2v_spark.stages.baskets.prepare import prepare_baskets
+from w2v_spark.stages.baskets.prepare import Baskets
 
 QUICK = {"basket_column": "b", "item_column": "i", "dim": 8, "epochs": 5, "rounds": 1}
 DAY = 86_400
@@ -97,7 +97,7 @@ def test_weights_follow_their_lines_through_an_order_and_a_holdout(spark):
     rows = [(1, "b", 1, 2.0), (1, "a", 2, 3.0), (1, "b", 3, 4.0), (1, "c", 2 * DAY, 9.0)]
     frame = lines(spark, rows, "b long, i string, t long, w double")
     timed = {"order_column": "t", "holdout_after": "1970-01-02", "time_format": "seconds"}
-    baskets = prepare_baskets(frame, Settings(**QUICK, **timed, weight_column="w"))
+    baskets = Baskets.open(frame, Settings(**QUICK, **timed, weight_column="w"))
     (row,) = baskets._split.training.collect()
     assert (row["items"], row.events, row.weights) == (["b", "a"], ["b", "a", "b"], [2, 3, 4])
     baskets.release()
@@ -109,7 +109,7 @@ def test_weights_follow_their_lines_through_an_order_and_a_holdout(spark):
 def test_a_weight_that_is_no_number_from_zero_up_is_refused(spark, weight, shown):
     frame = spark.sql(f"values (1, 'a', '1'), (1, 'b', '{weight}'), (1, null, 'x') t(b, i, w)")
     with pytest.raises(UserError, match=f"^1 order lines .* such as {shown}"):
-        prepare_baskets(frame, Settings(**QUICK, weight_column="w"))
+        Baskets.open(frame, Settings(**QUICK, weight_column="w"))
 
 
 @pytest.mark.parametrize("kind", ["bigint", "int", "double", "decimal(9,0)", "string"])

@@ -74,4 +74,4 @@ def test_a_refusal_does_not_repeat_the_conditions_texts(kept, condition):
 
 
 def test_advice_does_not_repeat_the_condition():
-    assert "ann@" not in leaving_out("order", ["NA"], "email != 'ann@example.org'")
+    assert "ann@" not in leaving_out(["order"], ["NA"], "email != 'ann@example.org'")

@@ -124,7 +124,7 @@ def embed_command(model: str, /, *, settings: EmbedSettings) -> None:
 
 def grouping_of(settings: BasketSourceSettings) -> dict[str, Any]:
     """Without `--where`, which `Job.read` has applied."""
-    given = GROUPING & settings.model_fields_set - {"where"}
+    given = GROUPING & settings.given - {"where"}
     return {name: getattr(settings, name) for name in given}
 
 

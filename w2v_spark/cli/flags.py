@@ -8,12 +8,10 @@ from typing import Annotated, Any, cast
 from cyclopts import Group, Parameter
 
 from w2v_spark.settings.base import Options
-from w2v_spark.settings.baskets import BASKET_DEFAULTS, BasketSettings
+from w2v_spark.settings.baskets import BasketSettings
+from w2v_spark.settings.kinds import KINDS
 
 Command = Callable[..., Any]
-
-# What baskets get in place of a field's default, as the help shows it.
-_FOR_BASKETS = BASKET_DEFAULTS | {"unordered": "True, without --order-column"}
 
 
 def with_flags(
@@ -76,8 +74,9 @@ def _flags(options: type[Options]) -> dict[str, inspect.Parameter]:
 def _shown_default(options: type[Options], name: str) -> Callable[[Any], str] | bool:
     """What writes the default, or whether to show it as it is. That of a switch is plain."""
     default = options.model_fields[name].default
-    if issubclass(options, BasketSettings) and _FOR_BASKETS.get(name, default) != default:
-        return lambda _: f"{default}; baskets: {_FOR_BASKETS[name]}"
+    own = [f"{kind.name}: {kind.usual[name]}" for kind in KINDS if name in kind.usual]
+    if own and issubclass(options, BasketSettings):
+        return lambda _: "; ".join([str(default), *own])
     return default is not False and default not in (None, [], {})
 
 

@@ -39,7 +39,7 @@ def recommend_in_bulk(model: str, config: Path | None, flags: dict[str, Any]) ->
         RecommendSettings.from_file(config, **flags) if config else RecommendSettings(**flags)
     )
     reading = {*BasketSourceSettings.model_fields, "weight_column"}
-    if has_baskets := not settings.model_fields_set.isdisjoint(reading):
+    if has_baskets := not settings.given.isdisjoint(reading):
         check_source(settings)
     with bulk_job(model, settings, settings.input) as job:
         table = recommend(

@@ -51,7 +51,7 @@ class Identity:
     def of(cls, settings: "Settings", base: Model | None, previous: Model | None) -> "Identity":
         shaping = _shaping(dict(settings))
         # Epochs that the data chooses follow from the rest, and a stored plan has them.
-        if settings.is_baskets and "epochs" not in settings.model_fields_set:
+        if settings.kind.chooses_epochs and "epochs" not in settings.given:
             del shaping["epochs"]
         # An update keeps the word lists of its base, whatever it is given.
         lists = (

@@ -84,9 +84,7 @@ class Recovery:
         runs = [(each.run["settings"], each.run.get("format_version")) for each in self._matching]
         if self._published and not settings.overwrite:
             runs.append((self._published.settings, self._published.format_version))
-        earlier = earlier_defaults(*runs[0]) if runs else {}
-        kept = {name: earlier[name] for name in earlier.keys() - settings.model_fields_set}
-        return settings.model_copy(update=kept)
+        return settings.with_defaults(**(earlier_defaults(*runs[0]) if runs else {}))
 
     def refuse_others(self, identity: Identity) -> None:
         """Refuse, if --resume alone would replace another run. Call it as the identity grows."""

@@ -14,16 +14,17 @@ log = logging.getLogger(__name__)
 
 def settle_fits(settings: "Settings", earlier: Model | None) -> "Settings":
     """The settings with the fits that an update inherits. One that cannot work is refused now."""
-    inherited = {}
-    if earlier is not None and settings.subwords is None and earlier.subwords is not None:
-        inherited["subwords"] = not settings.is_baskets
-    if earlier is not None and settings.new_items is None and earlier.record.new_items is not None:
-        inherited["new_items"] = settings.is_baskets
-    settings = settings.model_copy(update=inherited)
-    if settings.subwords and settings.is_baskets:
+    fitted = {
+        "subwords": earlier is not None and earlier.subwords is not None,
+        "new_items": earlier is not None and earlier.record.new_items is not None,
+    }
+    own = settings.kind.unseen
+    if own and fitted[own] and getattr(settings, own) is None:
+        settings = settings.model_copy(update={own: True})
+    if settings.subwords and own != "subwords":
         raise UserError("--subwords is for text. For items with no history, use --new-items.")
     if settings.new_items:
-        if not settings.is_baskets:
+        if own != "new_items":
             raise UserError("--new-items is for baskets. For unseen words, use --subwords.")
         if settings.objective == "hierarchical":
             raise UserError("--new-items needs output vectors. Use --objective negative.")

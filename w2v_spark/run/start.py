@@ -80,7 +80,7 @@ class Start:
             ids,
             counts.astype(np.int64),
             base,
-            waiting=earlier.after(left_out, joined, settings.is_baskets, settings.min_count),
+            waiting=earlier.after(left_out, joined, settings.kind.has_ids, settings.min_count),
             imported_words=_imported_words(base) if base else 0,
         )
         if settings.objective == "hierarchical":

@@ -41,7 +41,7 @@ def choose_tokenizer(
         return asked.with_stop_phrases()
     for setting, field in (_FOR_TOKENS if for_arrays else _FOR_TOKENS | _FOR_TEXT).items():
         then, now = getattr(earlier, field), getattr(asked, field)
-        given = setting in settings.model_fields_set and getattr(settings, setting) is not None
+        given = setting in settings.given and getattr(settings, setting) is not None
         if given and then != now:
             log.warning(
                 "The model of --init-from has --%s %s, and an update keeps it: the given %s is "

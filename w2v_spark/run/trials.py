@@ -121,7 +121,7 @@ class Trial:
     def _fitted(self, model: Model, asked: Questions, ids: dict[str, int]) -> dict[str, Any]:
         settings = self.settings
         is_fixed = {
-            "popularity": "popularity" in settings.model_fields_set,
+            "popularity": "popularity" in settings.given,
             "decay": not is_ordered(settings),
             "trend": not _is_forecast(settings),
         }
@@ -147,7 +147,7 @@ class Trial:
         replica, tables = Replica.blank(2 * size, settings.dim), Tables.of(form, counts)
         replica.matrix[:size] = random.uniform(-1, 1, (size, settings.dim)) / settings.dim
         work = Workload(form, counts, settings.dim)
-        rate = settings.learning_rate or choose_learning_rate(work, 1, baskets=True)
+        rate = settings.learning_rate or choose_learning_rate(work, 1, settings.kind.rates)
         has_numba = settings.kernel != "numpy" and find_spec("numba")
         kernel = load_kernel("numba" if has_numba else "numpy")
         for rates in pairwise(np.linspace(rate, 0, epochs + 1).tolist()):

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from w2v_spark.errors import UserError
-from w2v_spark.settings.baskets import BASKET_DEFAULTS, BasketSettings
+from w2v_spark.settings.baskets import BasketSettings
 from w2v_spark.settings.gates import GateSettings
 from w2v_spark.settings.reading import SourceSettings
 from w2v_spark.settings.runs import RunSettings
@@ -56,10 +56,10 @@ class Settings(
         shape: dict[str, Any] = {"dim": dim} | {
             k: earlier[k] for k in ("architecture", "objective") if k in earlier
         }
-        given = {name: getattr(self, name) for name in self.model_fields_set}
-        filled_in = BASKET_DEFAULTS if self.is_baskets else {}
+        given = {name: getattr(self, name) for name in self.given}
         for name, value in shape.items():
-            if given.get(name, value) not in (value, filled_in.get(name)):
+            # A job file may spell out the defaults, and serve updates too.
+            if given.get(name, value) not in (value, self.kind.usual.get(name)):
                 raise UserError(
                     f"The model of --init-from has --{name} {value}, not {given[name]}. "
                     f"Leave --{name} out, or train afresh."

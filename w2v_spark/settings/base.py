@@ -30,6 +30,16 @@ class Options(BaseModel):
         takes_list = get_origin(cls.model_fields[str(info.field_name)].annotation) is list
         return _as_text([value] if takes_list and not isinstance(value, list | tuple) else value)
 
+    @property
+    def given(self) -> frozenset[str]:
+        """The settings that the caller gave. The others have a default."""
+        return frozenset(self.model_fields_set)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """A copy with these values for the settings that were not given. They stay not given."""
+        values = dict(self) | {name: defaults[name] for name in defaults.keys() - self.given}
+        return self.model_construct(set(self.given), **values)
+
     @classmethod
     def from_file(cls, path: str | Path, **overrides: Any) -> Self:
         """The settings in a TOML job file. An override beats the file."""
@@ -51,11 +61,15 @@ class Options(BaseModel):
             remedy = f"Did you mean '{near[0]}'?" if near else "--help lists the settings."
             return f"There is no setting '{name}'. {remedy}"
         reason = problem["msg"].removeprefix("Value error, ")
-        flag = f"--{name.replace('_', '-')}"
+        flag = flag_of(name)
         if name.endswith("_options") or name == "where":
             # These may hold a password or a customer's details, and the message goes to the log.
             return f"{flag} has a wrong value. {reason}."
         return f"{flag} cannot be {redact(repr(problem['input']))}. {reason}."
+
+
+def flag_of(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
 
 
 def _as_text(value: Any) -> Any:

@@ -1,32 +1,17 @@
-"""How rows become baskets, what is held out, and the defaults that suit baskets."""
+"""How rows become baskets, what describes their items, and what is held out."""
 
 import datetime
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from w2v_spark.core.ranking import POPULARITY
-from w2v_spark.settings.base import Options
+from w2v_spark.settings.base import Options, flag_of
+from w2v_spark.settings.kinds import BASKETS, KINDS, Kind, kind_of
 from w2v_spark.settings.reading import ReaderOptions, SourceSettings
 
-# Each holds where the user left the key unset. conf/baskets.toml gives the reasons.
-BASKET_DEFAULTS: dict[str, Any] = {
-    "dim": 128,
-    "min_count": 2,
-    "window": 3,
-    "fixed_window": True,
-    "pair_discount": 0.5,
-    "negative": 7,
-    "noise_exponent": 0.5,
-    "sample": 0.0,
-    "epochs": 40,
-    "max_sentence_length": 100_000,
-}
-
-_CSV_FILES = re.compile(r"(?i)\.[ct]sv(\.\w+)?$")
 _NEEDS = {
     "item_column": ("basket_column",),
     "basket_column": ("item_column",),
@@ -77,8 +62,12 @@ class GroupingSettings(Options):
     keep_repeats: bool = Field(default=False, description="Keep an item that recurs in a basket.")
 
     @property
+    def kind(self) -> Kind:
+        return kind_of(vars(self))
+
+    @property
     def is_baskets(self) -> bool:
-        return self.baskets or self.item_column is not None
+        return self.kind is BASKETS
 
     @property
     def is_timed(self) -> bool:
@@ -88,24 +77,13 @@ class GroupingSettings(Options):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _fill_basket_defaults(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
-        if not isinstance(given, Mapping) or not (given.get("baskets") or given.get("item_column")):
+    def _fill_defaults_of_kind(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        if not isinstance(given, Mapping):
             return validate(given)
-        defaults = BASKET_DEFAULTS | {"unordered": not given.get("order_column")}
-        if given.get("init_from"):
-            del defaults["dim"]
-        if not given.get("item_column"):
-            defaults["tokenizer"] = "delimiter"
-            paths = given.get("input") or ""
-            paths = list(map(str, paths if isinstance(paths, list | tuple) else [paths]))
-            # With a basket a line, a CSV file has no header and no columns.
-            if not given.get("text_column") and all(map(_CSV_FILES.search, paths)):
-                defaults["format"] = "text"
-                defaults["delimiter"] = "\t" if ".tsv" in paths[0].lower() else ","
-        own = {key: defaults[key] for key in defaults if key in cls.model_fields}
-        settings = validate(own | dict(given))
-        # The data may choose the epochs, and a stored run its count, so these must not look given.
-        settings.model_fields_set.difference_update({"epochs", "min_count"} - given.keys())
+        defaults = kind_of(given).defaults(given)
+        settings = validate({n: defaults[n] for n in defaults if n in cls.model_fields} | {**given})
+        # To pydantic, the defaults that were filled in look as if the caller had given them.
+        settings.model_fields_set.intersection_update(given)
         return settings
 
     @model_validator(mode="after")
@@ -113,22 +91,21 @@ class GroupingSettings(Options):
         given = {name for name, value in self if value != type(self).model_fields[name].default}
         for name, needed in _NEEDS.items():
             if name in given and given.isdisjoint(needed):
-                raise ValueError(f"{_flag(name)} needs {' or '.join(map(_flag, needed))}.")
+                raise ValueError(f"{flag_of(name)} needs {' or '.join(map(flag_of, needed))}.")
         if self.session_gap and not (self.time_column or self.order_column):
             raise ValueError("--session-gap needs --order-column or --time-column.")
         if self.customer_column and not (self.time_column or self.order_column):
             raise ValueError("--customer-column needs --time-column, to put the orders in order.")
-        own = BasketSettings if isinstance(self, BasketSettings) else BasketSourceSettings
-        stray = given & set(own.model_fields) - set(SourceSettings.model_fields)
-        if stray and not self.is_baskets:
-            raise ValueError(
-                f"{_flag(min(stray))} is for baskets. "
-                "Give --basket-column and --item-column, or --baskets."
-            )
-        if self.is_baskets:
-            for name in ("lowercase", "phrase_passes"):
+        for name in sorted(given - self.kind.takes):
+            if takers := [kind for kind in KINDS if name in kind.takes]:
+                raise ValueError(
+                    f"{flag_of(name)} is for {' or '.join(kind.name for kind in takers)}. "
+                    f"Give {'; or '.join(kind.flags for kind in takers)}."
+                )
+        if self.kind.has_ids:
+            for name in ("lowercase", "phrase_passes", "spellings", "token_pattern"):
                 if getattr(self, name, None):
-                    raise ValueError(f"Item ids stay as they are written. Leave {_flag(name)} out.")
+                    raise ValueError(f"Ids stay as they are written. Leave {flag_of(name)} out.")
         return self
 
 
@@ -226,7 +203,3 @@ class BasketSourceSettings(GroupingSettings, SourceSettings):
         min_length=1,
         description="Between the ids in a line of --baskets; \\t is a tab.",
     )
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"

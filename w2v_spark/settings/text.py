@@ -107,10 +107,6 @@ class TextSettings(Options):
     def _check_text(self) -> Self:
         if self.token_pattern and self.tokenizer not in ("unicode", "chinese"):
             raise ValueError("--token-pattern needs --tokenizer unicode, the default, or chinese.")
-        if (self.spellings or self.token_pattern) and getattr(self, "is_baskets", False):
-            raise ValueError(
-                "Item ids stay as they are written. Leave --spellings and --token-pattern out."
-            )
         if self.delimiter != "," and self.tokenizer != "delimiter":
             raise ValueError(
                 "--delimiter needs --tokenizer delimiter. Between CSV fields, it is --separator."

@@ -25,7 +25,8 @@ class ModelSettings(Options):
     )
     unordered: bool = Field(
         default=False,
-        description="Rows are sets: draw contexts from the whole row, afresh in each epoch.",
+        description="Rows are sets: draw contexts from the whole row, afresh in each epoch. "
+        "Baskets are sets unless they have an --order-column.",
     )
     pair_discount: float = Field(
         default=0.0,

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from w2v_spark import Settings
 from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.core.plan import choices as planning
 from w2v_spark.core.plan.costs import Workload
@@ -95,7 +96,9 @@ def test_an_ordinary_vocabulary_gets_the_documented_rate(new_share, baskets, rat
     with_an_absent_word = np.append(ZIPF, 0)
     form = Prediction(sample=1e-3)
     assert (
-        planning.choose_learning_rate(Workload(form, with_an_absent_word, 8), new_share, baskets)
+        planning.choose_learning_rate(
+            Workload(form, with_an_absent_word, 8), new_share, Settings(baskets=baskets).kind.rates
+        )
         == rate
     )
 
@@ -109,7 +112,7 @@ def test_a_toy_vocabulary_is_stable_at_the_automatic_rate(kernel, architecture, 
     form, counts = Prediction(architecture, window=20, negative=5), np.bincount(ids)
     task, rate = (
         Tables.of(form, counts),
-        planning.choose_learning_rate(Workload(form, counts, 8), 1, False),
+        planning.choose_learning_rate(Workload(form, counts, 8), 1, {}),
     )
     replica = Replica.of(Layout(words, words, 100).initial_matrix(1))
     windows = Windows.draw(Sentences.from_lists([ids.tolist()]), task, random)

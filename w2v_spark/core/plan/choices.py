@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from w2v_spark.core.plan.costs import Forecast, Site, Workload
@@ -24,7 +25,6 @@ MOST_TASK_SECONDS = 120
 ROUNDS_TO_WATCH = 5
 # Cells are cut until a replica takes no more than this for each of its threads.
 MOST_REPLICA_BYTES = 768 << 20
-BASKET_RATES = {("skipgram", "negative"): 0.1}
 # At the usual rates, this many terms of one position may fall on the same pair of rows.
 MOST_CROWDING = 4
 
@@ -77,12 +77,17 @@ def rounds_for_quality(form: Prediction, partitions: int) -> int:
     return round(min(30, 5 + 5 * doublings))
 
 
-def choose_learning_rate(work: Workload, new_share: float, baskets: bool) -> float:
-    """`new_share` is below 1 in an update, which must not undo what much more data has taught."""
+def choose_learning_rate(
+    work: Workload, new_share: float, rates: Mapping[tuple[str, str], float]
+) -> float:
+    """`new_share` is below 1 in an update, which must not undo what much more data has taught.
+
+    `rates` are those of the kind of input, by architecture and objective.
+    """
     form = work.form
     rate = work.objective.RATES[form.architecture]
-    if baskets and new_share == 1:
-        rate = BASKET_RATES.get((form.architecture, form.objective), rate)
+    if new_share == 1:
+        rate = rates.get((form.architecture, form.objective), rate)
     # A position's steps are added up, so in a tiny vocabulary they pile onto a few rows.
     kept = work.kept.astype(float)
     same_word = float(((kept / kept.sum()) ** 2).sum())

@@ -1,11 +1,15 @@
-"""Signs that an id stands for "unknown", and so joins strangers' items in one basket."""
+"""The account of baskets: above all, signs that an id stands for "unknown"."""
 
 import logging
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pyspark.sql import Column, Row
 from pyspark.sql import functions as sql
 
+from w2v_spark.core.text.tokenizers import Tokenizer
+from w2v_spark.stages.corpus.account import doubtful_ids, log_commonest, pieces_of_lists
+from w2v_spark.stages.corpus.count import WordCounts
 from w2v_spark.stages.read.placeholders import PLACEHOLDERS, leaving_out
 
 if TYPE_CHECKING:
@@ -16,6 +20,14 @@ log = logging.getLogger(__name__)
 # A basket is outsize with this share of all lines, and this many times the others' mean.
 _OUTSIZE_SHARE = 0.05
 _OUTSIZE_RATIO = 20
+
+
+def account_for_items(settings: "Settings", census: WordCounts, _: Tokenizer) -> Iterator[str]:
+    log_commonest(census.vocabulary, "items")
+    remedy = ', or as ["a", "b"] or a,b; and quote an id that holds the --delimiter'
+    yield from pieces_of_lists(census.vocabulary, 0.01, remedy)
+    columns = [settings.item_column] if settings.item_column else []
+    yield from doubtful_ids(census.vocabulary, "item", columns, settings.where)
 
 
 def placeholder_lines(ids: Column) -> Column:
@@ -38,7 +50,7 @@ def warn_of_placeholders(found: Row, lines: int, column: str, where: str | None)
             "%s of %s order lines have a basket id such as %s, which seems to mean that it is "
             "unknown. They are grouped as if one buyer had chosen them all. Leave them out with %s",
             *(f"{found.lines:,}", f"{lines:,}", " or ".join(map(repr, ids))),
-            leaving_out(column, ids, where),
+            leaving_out([column], ids, where),
         )
 
 
@@ -68,6 +80,6 @@ def account_for_largest(largest: Row, figures: dict[str, int], settings: "Settin
             "One basket of %r has %s of the %s order lines. If that id stands for guests or for a "
             "robot, leave it out with %s",
             *(culprit, f"{lines:,}", f"{figures['order_lines']:,}"),
-            leaving_out(settings.basket_column, [culprit], settings.where),
+            leaving_out([settings.basket_column], [culprit], settings.where),
         )
     return f"the largest, {id_of(largest.by_items.key)!r:.80}, {size}"

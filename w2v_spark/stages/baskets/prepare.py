@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import math
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +21,12 @@ from w2v_spark.model.recommend.questions import Sampled
 from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.votes import Scoring
 from w2v_spark.run.learned import Learned
+from w2v_spark.run.start import carried_over
 from w2v_spark.run.trials import LEAST_TO_FIT, SAMPLE_LINES, SAMPLE_PAIRS, Trial, is_ordered
 from w2v_spark.spark.descriptions import describe
 from w2v_spark.spark.memory import Memory
+from w2v_spark.spark.probe import Workers
+from w2v_spark.stages.baskets.account import account_for_items
 from w2v_spark.stages.baskets.holdout import hit_rate_change, score_holdout
 from w2v_spark.stages.baskets.items import find_descriptions, item_table
 from w2v_spark.stages.baskets.partners import check_room, with_partners
@@ -30,8 +34,10 @@ from w2v_spark.stages.baskets.rebuying import with_rebuying
 from w2v_spark.stages.baskets.recent import with_recent_sales
 from w2v_spark.stages.baskets.split import Split, by_hash
 from w2v_spark.stages.baskets.weights import in_units, with_copies
+from w2v_spark.stages.corpus.prepare import Corpus, prepare_corpus
 from w2v_spark.stages.sharded.room import check_votes_fit
 from w2v_spark.stages.train.plan import form_of
+from w2v_spark.storage.work import WorkFolder
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -55,10 +61,34 @@ class Baskets:
     _base: Model | None
     _digests: Digests
 
+    @classmethod
+    def open(cls, frame: DataFrame, settings: "Settings", base: Model | None = None) -> "Baskets":
+        describe(frame.sparkSession, "group the order lines")
+        descriptions = find_descriptions(frame, settings)
+        split = Split.of(frame, settings)
+        try:
+            digests, learned = split.digests(settings), Learned.to_avoid(base, settings)
+            if digests.kind == "counted":
+                learned.check_counted(digests, "baskets")
+            elif len(known := learned.known_baskets(digests)):
+                digests = digests.take(~np.isin(digests.values, known))
+                whole, split = split, split.without(known, settings)
+                whole.release()
+            return cls(_with_epochs(settings, split, base), split, descriptions, base, digests)
+        except BaseException:
+            split.release()
+            raise
+
     @property
     def frame(self) -> DataFrame:
         """The baskets to train on, as one column of arrays."""
         return self._as_trained(self._split.training).select("items")
+
+    def corpus(self, folder: WorkFolder | None, workers: Workers) -> Corpus:
+        settings, carried = self.settings, carried_over(self._base)
+        account = partial(account_for_items, settings)
+        # The baskets' own digests also cover their ids and times.
+        return prepare_corpus(self.frame, settings, account, carried, folder, digest=False)
 
     def check_room(self, words: int, memory: Memory) -> None:
         if self._gets_partners:
@@ -173,30 +203,10 @@ class Baskets:
         return Trial.of([Sampled.of(*row) for row in rows], settings)
 
 
-def prepare_baskets(frame: DataFrame, settings: "Settings", base: Model | None = None) -> Baskets:
-    describe(frame.sparkSession, "group the order lines")
-    descriptions = find_descriptions(frame, settings)
-    split = Split.of(frame, settings)
-    try:
-        digests, learned = split.digests(settings), Learned.to_avoid(base, settings)
-        if digests.kind == "counted":
-            learned.check_counted(digests, "baskets")
-        elif len(known := learned.known_baskets(digests)):
-            digests = digests.take(~np.isin(digests.values, known))
-            whole, split = split, split.without(known, settings)
-            whole.release()
-        return Baskets(_with_epochs(settings, split, base), split, descriptions, base, digests)
-    except BaseException:
-        split.release()
-        raise
-
-
 def _with_epochs(settings: "Settings", split: Split, base: Model | None) -> "Settings":
-    if "epochs" in settings.model_fields_set or (base and not base.record.scoring):
+    if base and not base.record.scoring:
         return settings
     # More data needs fewer passes, though not in proportion, since it also has more items.
     share = min(1, math.sqrt(_SMALL_SHOP_LINES / split.figures["training_lines"]))
     epochs = max(_LEAST_EPOCHS, round(_MOST_EPOCHS * share))
-    return settings.model_copy(
-        update={"epochs": base.record.settings["epochs"] if base else epochs}
-    )
+    return settings.with_defaults(epochs=base.record.settings["epochs"] if base else epochs)

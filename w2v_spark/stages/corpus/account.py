@@ -2,18 +2,15 @@
 
 import logging
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow.compute as pc
 
 from w2v_spark.core.text.buffers import to_numpy
 from w2v_spark.core.text.tokenizers import MAX_TOKEN_BYTES, Tokenizer
 from w2v_spark.core.vocabulary import Vocabulary
 from w2v_spark.errors import NothingToLearnError, UserError
-from w2v_spark.run.waiting import chosen
 from w2v_spark.stages.corpus.count import WordCounts
 from w2v_spark.stages.read.placeholders import PLACEHOLDERS, leaving_out
 
@@ -38,9 +35,12 @@ _CHECKED_WORDS = 50_000
 # What is left of a list that was split as if it were plain text: `[1`, `3]` or `'a',`.
 _PIECE_OF_A_LIST = r"""^[\[({][^\])}]*$|^[^\[({]*[\])}]$|^'[^']*',?$"""
 
+# What one kind of input logs about its counts. It returns the mistakes that they point to.
+Account = Callable[[WordCounts, Tokenizer], Iterable[str]]
 
-def settle_account(
-    census: WordCounts, tokenizer: Tokenizer, settings: "Settings"
+
+def check_corpus_stats(
+    census: WordCounts, tokenizer: Tokenizer, settings: "Settings", account: Account
 ) -> dict[str, int]:
     """Log the figures and return them, or refuse a corpus that cannot be what the user meant."""
     figures = {name: census.account[name] for name in _COUNTED}
@@ -53,18 +53,9 @@ def settle_account(
             f"{figures['distinct_words']:,} words: "
             f"{figures['kept_tokens'] / figures['tokens']:.1%} of the tokens."
         )
-    # An update also counts rare words that wait, and those must stay out of the log.
-    shown = census.vocabulary
-    if not settings.is_baskets:
-        shown = chosen(shown, np.flatnonzero(shown.counts >= settings.min_count))
-    if len(shown):
-        kind = "items" if settings.is_baskets else "tokens"
-        log.info("The commonest %s: %s", kind, _commonest(shown))
     for doubt in (
         *_doubts(figures, census.account["unsegmented_tokens"], tokenizer),
-        *_markup(census.account, tokenizer, settings),
-        *_pieces_of_lists(shown, tokenizer, settings),
-        *(_doubtful_ids(census.vocabulary, settings) if settings.is_baskets else ()),
+        *account(census, tokenizer),
     ):
         log.warning("%s", doubt)
     if len(census.vocabulary) < 2:
@@ -104,80 +95,49 @@ def _doubts(figures: dict[str, int], unsegmented: int, tokenizer: Tokenizer) -> 
     return [doubt for doubt, applies in checks.items() if applies]
 
 
-def _commonest(vocabulary: Vocabulary) -> str:
+def log_commonest(vocabulary: Vocabulary, name: str) -> None:
     words = vocabulary.words[:_SHOWN_WORDS].to_pylist()
     counts = vocabulary.counts[:_SHOWN_WORDS].tolist()
-    return ", ".join(f"{word!r:.40} {count:,}" for word, count in zip(words, counts, strict=True))
+    if shown := [f"{word!r:.40} {count:,}" for word, count in zip(words, counts, strict=True)]:
+        log.info("The commonest %s: %s", name, ", ".join(shown))
 
 
-def _markup(account: Counter[str], tokenizer: Tokenizer, settings: "Settings") -> list[str]:
-    """What `count_markup` saw in a sample of the rows. An item's id may be spelt in any way."""
-    if settings.is_baskets or tokenizer.name == "function":
-        return []
-    shares = {
-        sign: account[f"{sign}_rows"] / max(account["sampled_rows"], 1)
-        for sign in ("json", "tagged", "escaped")
-    }
-    if shares["json"] > 0.3:
-        return [
-            "The rows look like JSON, whose keys and escapes would be learned as words. If each "
-            "line of the files is a JSON object, give --format jsonl, and its --text-column."
-        ]
-    doubts = {
-        "tagged": "have HTML or XML tags, whose names and attributes would be learned as words. "
-        "Strip them first, or leave out the lines that begin with one: "
-        f"--where \"{settings.text_column or 'value'} NOT LIKE '<%'\"",
-        "escaped": r"have escapes such as &amp; or \u00e9, which would be learned as words. "
-        "Decode them first, as Python's html.unescape and json.loads do.",
-    }
-    return [
-        f"About {shares[sign]:.1%} of the rows {doubt}"
-        for sign, doubt in doubts.items()
-        # However long its documents are, a file of them shows in its first line.
-        if shares[sign] > 0.01 or (sign == "tagged" and account["document_rows"])
-    ]
-
-
-def _pieces_of_lists(
-    vocabulary: Vocabulary, tokenizer: Tokenizer, settings: "Settings"
-) -> list[str]:
-    if tokenizer.name in ("unicode", "chinese", "function"):
-        return []
+def pieces_of_lists(vocabulary: Vocabulary, usual_share: float, remedy: str = "") -> Iterator[str]:
+    """A warning, if more than the usual share of the tokens have a stray bracket or quote."""
     words, counts = vocabulary.words[:_CHECKED_WORDS], vocabulary.counts[:_CHECKED_WORDS]
     is_piece = pc.and_(
         pc.match_substring_regex(words, _PIECE_OF_A_LIST), pc.match_substring_regex(words, r"\w")
     )
-    # Prose that is split at spaces has some, around its own brackets.
-    usual = 0.01 if settings.is_baskets or tokenizer.name == "delimiter" else 0.1
-    if counts[to_numpy(is_piece)].sum() <= usual * counts.sum():
-        return []
-    examples = " and ".join(f"{word!r:.40}" for word in words.filter(is_piece)[:2].to_pylist())
-    remedy = "Save them as arrays in JSON Lines or Parquet"
-    if settings.is_baskets:
-        remedy += ', or as ["a", "b"] or a,b; and quote an id that holds the --delimiter'
-    return [
-        f"Tokens such as {examples} have a stray bracket or quote, as when lists were written as "
-        f"text. {remedy}."
-    ]
+    if counts[to_numpy(is_piece)].sum() > usual_share * counts.sum():
+        examples = " and ".join(f"{word!r:.40}" for word in words.filter(is_piece)[:2].to_pylist())
+        yield (
+            f"Tokens such as {examples} have a stray bracket or quote, as when lists were written "
+            f"as text. Save them as arrays in JSON Lines or Parquet{remedy}."
+        )
 
 
-def _doubtful_ids(vocabulary: Vocabulary, settings: "Settings") -> Iterator[str]:
+def doubtful_ids(
+    vocabulary: Vocabulary, name: str, columns: Sequence[str], where: str | None
+) -> Iterator[str]:
+    """Warnings about the ids of an "item" or a "node". `columns` hold them, where any does."""
     ids = vocabulary.words[:_CHECKED_WORDS].to_pylist()
     if unknown := [id_ for id_ in ids if id_.lower() in PLACEHOLDERS]:
         remedy = "a --stop-words file that lists them"
-        if settings.item_column:
-            remedy = leaving_out(settings.item_column, unknown, settings.where)
+        if columns:
+            remedy = leaving_out(columns, unknown, where)
         yield (
-            f"Some item ids seem to mean that the item is unknown: {', '.join(map(repr, unknown))}"
-            f". They would be recommended like any other. Leave them out with {remedy}"
+            f"Some {name} ids seem to mean that the {name} is unknown: "
+            f"{', '.join(map(repr, unknown))}. They would be recommended like any other. "
+            f"Leave them out with {remedy}"
         )
     # A spreadsheet rounds a barcode to 5.01235E+12, and pandas writes 34 as 34.0.
     rounded = [id_ for id_ in ids if re.fullmatch(r"\d[.,]\d+E\+\d+", id_)]
     pointed = [id_ for id_ in ids if re.fullmatch(r"\d+\.0", id_)]
     if rounded or len(pointed) > len(ids) / 2:
         yield (
-            f"Item ids such as {(rounded or pointed)[0]!r} were saved as fractions. They stay as "
-            "written, so they may be merged, or differ from those of queries. Save them as text."
+            f"{name.capitalize()} ids such as {(rounded or pointed)[0]!r} were saved as fractions. "
+            "They stay as written, so they may be merged, or differ from those of queries. Save "
+            "them as text."
         )
 
 

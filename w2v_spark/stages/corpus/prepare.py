@@ -3,12 +3,13 @@
 import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from w2v_spark.core.digests import Digests
+from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.text.buffers import strings
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tokenizers import Tokenizer
@@ -18,7 +19,7 @@ from w2v_spark.run.tokenizer import choose_tokenizer
 from w2v_spark.spark.descriptions import describe
 from w2v_spark.spark.errors import plain_user_errors, refusing_full_heap
 from w2v_spark.spark.parcels import Parcels
-from w2v_spark.stages.corpus.account import settle_account
+from w2v_spark.stages.corpus.account import Account, check_corpus_stats
 from w2v_spark.stages.corpus.count import count_words
 from w2v_spark.stages.corpus.phrases import join_phrases, learn_pass
 from w2v_spark.stages.corpus.tokenize import CountedTokens, holds_arrays, row_too_long, tokenize
@@ -32,6 +33,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+class KeptSentences(Protocol):
+    @property
+    def spark(self) -> SparkSession: ...
+
+    def as_ids(self, vocabulary: Vocabulary, cleanup: ExitStack) -> Parcels[Sentences]:
+        """Each word as its place in the vocabulary. Those that it lacks are dropped."""
+
+    def release(self) -> None: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Corpus:
     """`rare` has the commonest words that were not kept. `figures` is the account of the input."""
@@ -41,8 +52,7 @@ class Corpus:
     tokenizer: Tokenizer
     phrases: Phrases | None
     figures: dict[str, Any]
-    tokens: Tokens
-    # Empty for baskets, whose digests also cover their ids and times.
+    tokens: KeptSentences
     sentences: Digests
 
     def release(self) -> None:
@@ -52,8 +62,10 @@ class Corpus:
 def prepare_corpus(
     texts: DataFrame,
     settings: "Settings",
+    account: Account,
     carried: CarriedOver | None = None,
     folder: WorkFolder | None = None,
+    digest: bool = True,
 ) -> Corpus:
     """Tokenize one column, join phrases and count. An update keeps its model's spelling."""
     tokenizer = choose_tokenizer(
@@ -97,9 +109,9 @@ def prepare_corpus(
             settings.max_vocab,
             carried,
             MOST_WAITING,
-            digest_sentences=not settings.is_baskets,
+            digest_sentences=digest,
         )
-        figures = settle_account(counts, tokenizer, settings)
+        figures = check_corpus_stats(counts, tokenizer, settings, account)
         on_failure.pop_all()
     figures["phrases"] = len(phrases.table) if phrases else 0
     return Corpus(

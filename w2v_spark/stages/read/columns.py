@@ -74,6 +74,11 @@ def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def as_typed(name: str) -> str:
+    """The name as a user would write it in a condition."""
+    return name if name.isascii() and name.isidentifier() else quoted(name.strip())
+
+
 def plain(name: str) -> str:
     """What two spellings of a name share."""
     return " ".join(name.replace("\ufeff", "").casefold().split())

@@ -2,8 +2,9 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 
-from w2v_spark.stages.read.columns import quoted
+from w2v_spark.stages.read.columns import as_typed
 
 # In lower case. Numbers such as 0 are often real ids, and give themselves away only by their count.
 PLACEHOLDERS = (
@@ -13,14 +14,13 @@ PLACEHOLDERS = (
 )
 
 
-def leaving_out(column: str, ids: list[str], where: str | None) -> str:
+def leaving_out(columns: Sequence[str], ids: list[str], where: str | None) -> str:
     """`--where` and its value as typed in a shell, for rows with none of these ids.
 
     A present condition is only referred to, since it may hold an address or the like.
     """
-    name = column if column.isascii() and column.isidentifier() else quoted(column.strip())
     literals = ", ".join("'" + re.sub(r"['\\]", r"\\\g<0>", id_) + "'" for id_ in ids)
-    condition = f"{name} NOT IN ({literals})"
+    condition = " AND ".join(f"{as_typed(name)} NOT IN ({literals})" for name in columns)
     if where:
         condition = f"(YOUR CONDITION) AND {condition}"
     is_plain = not re.search(r'["`$\\!]', condition)

@@ -12,8 +12,8 @@ import numpy as np
 from w2v_spark.core.plan.dealing import Chunk, Distinct
 from w2v_spark.core.plan.schedule import Plan, chunks_for
 from w2v_spark.core.round.cell import Cell, renumbered
+from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.objectives import Objective
-from w2v_spark.core.vocabulary import WordIndex
 from w2v_spark.errors import NothingToLearnError
 from w2v_spark.run.start import Start
 from w2v_spark.spark.cluster import task_slots
@@ -21,7 +21,6 @@ from w2v_spark.spark.descriptions import describe
 from w2v_spark.spark.parcels import Kept, tasks_for
 from w2v_spark.spark.share import Shared, share
 from w2v_spark.stages.corpus.prepare import Corpus
-from w2v_spark.stages.corpus.tokenize import CountedTokens
 from w2v_spark.stages.train.plan import form_of
 from w2v_spark.storage.work import WorkFolder
 
@@ -57,21 +56,18 @@ def encode(
     """The cells are kept in a mounted folder, or else in Spark's cache, until `cleanup` ends."""
     spark, max_sentence_length = corpus.tokens.spark, settings.max_sentence_length
     describe(spark, "encode the corpus and deal it to cells")
-    index = share(spark, WordIndex.of(corpus.vocabulary.words))
     ids = share(spark, start.ids.astype(np.int32))
     counts = start.vocabulary.counts
     objective = share(
         spark, Objective.of(form_of(settings), counts, start.corpus_counts, start.tree)
     )
-    for shared in index, ids, objective:
+    for shared in ids, objective:
         cleanup.callback(shared.release)
     buckets = chunks_for(plan.tokens)
     numbering = min(buckets, max(task_slots(spark), buckets // BUCKETS_IN_TASK))
     assembling = tasks_for(spark, plan.partitions)
 
-    def to_buckets(counted: CountedTokens) -> Iterator[tuple[int, int, tuple[int, Distinct]]]:
-        block, _ = counted
-        sentences = block.sentences.translate(index.value.ids_of(block.words))
+    def to_buckets(sentences: Sentences) -> Iterator[tuple[int, int, tuple[int, Distinct]]]:
         sentences = sentences.cut(max_sentence_length)
         # A lone token has no context.
         if len(trainable := np.flatnonzero(sentences.lengths > 1)):
@@ -99,8 +95,10 @@ def encode(
             for part in renumbered(cell, chunks, ids.value, objective.value):
                 yield cell, part
 
-    bucketed = corpus.tokens.blocks.flat_map(to_buckets).exchange(numbering)
-    kept = bucketed.then(to_cells).exchange(assembling).then(assemble).keep(folder)
+    bucketed = corpus.tokens.as_ids(corpus.vocabulary, cleanup).flat_map(to_buckets)
+    kept = (
+        bucketed.exchange(numbering).then(to_cells).exchange(assembling).then(assemble).keep(folder)
+    )
     cleanup.callback(kept.release)
     if not (fingerprints := kept.fetch(range(_FINGERPRINTS, 0))):
         raise NothingToLearnError(

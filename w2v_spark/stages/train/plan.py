@@ -56,7 +56,7 @@ class Planner:
 
     def plan(self) -> Plan:
         settings = self.settings
-        rate = choose_learning_rate(self.work, self.start.new_share, settings.is_baskets)
+        rate = choose_learning_rate(self.work, self.start.new_share, settings.kind.rates)
         draft = Plan(
             tokens=self.work.tokens,
             epochs=settings.epochs,

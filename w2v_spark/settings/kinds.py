@@ -1,0 +1,87 @@
+"""The kinds of input, and all that is known of each before any data is read.
+
+Preparing a kind's data, its account and its scores need Spark, and are in `stages/source.py`.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+_CSV_FILES = re.compile(r"(?i)\.[ct]sv(\.\w+)?$")
+
+
+class Kind:
+    name: ClassVar[str]
+    # The flags that choose this kind, for a message.
+    flags: ClassVar[str] = ""
+    # The settings that only some kinds take.
+    takes: ClassVar[frozenset[str]] = frozenset()
+    # These replace the fields' own defaults.
+    usual: ClassVar[Mapping[str, Any]] = {}
+    # The first learning rate for an architecture and an objective, where it is not theirs.
+    rates: ClassVar[Mapping[tuple[str, str], float]] = {}
+    # Ids stay as written, and a model may list the rare ones. Rare words could be personal data.
+    has_ids: ClassVar[bool] = True
+    # The setting that gives vectors to what training never saw, if there is one.
+    unseen: ClassVar[str | None] = None
+    # Whether the size of the data chooses the epochs, where they are not given.
+    chooses_epochs: ClassVar[bool] = False
+
+    def defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """`usual`, and the defaults that follow from other settings."""
+        return dict(self.usual)
+
+
+class Text(Kind):
+    name = "text"
+    has_ids = False
+    unseen = "subwords"
+
+
+class Baskets(Kind):
+    name = "baskets"
+    flags = "--basket-column and --item-column, or --baskets"
+    takes = frozenset(
+        {
+            *("baskets", "basket_column", "item_column", "customer_column", "order_column"),
+            *("time_column", "time_format", "session_gap", "keep_repeats", "weight_column"),
+            *("item_table", "item_table_options", "name_column", "category_column"),
+            *("family_column", "popularity", "holdout", "holdout_after", "holdout_k", "repeats"),
+        }
+    )
+    # conf/baskets.toml gives the reasons.
+    usual: ClassVar[Mapping[str, Any]] = {
+        "dim": 128,
+        "min_count": 2,
+        "window": 3,
+        "fixed_window": True,
+        "pair_discount": 0.5,
+        "negative": 7,
+        "noise_exponent": 0.5,
+        "sample": 0.0,
+        "epochs": 40,
+        "max_sentence_length": 100_000,
+    }
+    rates: ClassVar[Mapping[tuple[str, str], float]] = {("skipgram", "negative"): 0.1}
+    unseen = "new_items"
+    chooses_epochs = True
+
+    def defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        defaults = {**self.usual, "unordered": not given.get("order_column")}
+        if not given.get("item_column"):
+            defaults["tokenizer"] = "delimiter"
+            paths = given.get("input") or ""
+            paths = list(map(str, paths if isinstance(paths, list | tuple) else [paths]))
+            # With a basket a line, a CSV file has no header and no columns.
+            if not given.get("text_column") and all(map(_CSV_FILES.search, paths)):
+                defaults["format"] = "text"
+                defaults["delimiter"] = "\t" if ".tsv" in paths[0].lower() else ","
+        return defaults
+
+
+KINDS = TEXT, BASKETS = Text(), Baskets()
+
+
+def kind_of(values: Mapping[str, Any]) -> Kind:
+    """The kind of input that these settings describe."""
+    return BASKETS if values.get("baskets") or values.get("item_column") else TEXT
