@@ -19,8 +19,8 @@ from w2v_spark.stages.apply.neighbors import nearest_words
 from w2v_spark.stages.apply.queries import queries_of
 from w2v_spark.stages.apply.recommend import answer_queries, bought_with
 from w2v_spark.stages.baskets.grouping import with_baskets
-from w2v_spark.stages.baskets.ids import id_column
 from w2v_spark.stages.read.columns import text_column
+from w2v_spark.stages.read.ids import id_column
 from w2v_spark.stages.read.where import filter_rows
 from w2v_spark.stages.sharded.ranker import Ranker
 from w2v_spark.stages.sharded.room import check_search_fits, joins_partners, memory_of

@@ -26,7 +26,7 @@ from w2v_spark.settings import Settings
 from w2v_spark.settings.reading import OutputTableSettings
 from w2v_spark.spark.session import spark_session
 from w2v_spark.stages.apply.output_table import OutputTable
-from w2v_spark.stages.baskets.item_source import read_item_table
+from w2v_spark.stages.items.item_table import read_item_table
 from w2v_spark.stages.read.source import read_source
 
 RELEASE = ".".join(pyspark.__version__.split(".")[:2])

@@ -5,8 +5,8 @@ import pytest
 
 from w2v_spark.errors import UserError
 from w2v_spark.settings import Settings
-from w2v_spark.stages.baskets.item_source import read_item_table
-from w2v_spark.stages.baskets.items import item_table
+from w2v_spark.stages.items.descriptions import item_table
+from w2v_spark.stages.items.item_table import read_item_table
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from w2v_spark.model.selection import read_ids
 from w2v_spark.settings import Settings
 from w2v_spark.spark.catalog import TableName
 from w2v_spark.stages.apply.vectors import vectors_of
-from w2v_spark.stages.baskets.item_source import read_item_table
+from w2v_spark.stages.items.item_table import read_item_table
 from w2v_spark.stages.read.source import read_source
 from w2v_spark.storage.table_formats import TableFolder, table_of
 

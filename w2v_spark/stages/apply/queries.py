@@ -8,8 +8,8 @@ from pyspark.sql.types import ArrayType, MapType, NumericType
 
 from w2v_spark.errors import UserError
 from w2v_spark.stages.baskets.grouping import group, with_baskets
-from w2v_spark.stages.baskets.ids import as_in, id_column
 from w2v_spark.stages.read.columns import find_column, find_name
+from w2v_spark.stages.read.ids import as_in, id_column
 
 if TYPE_CHECKING:
     from w2v_spark.settings.baskets import BasketSourceSettings

@@ -9,7 +9,6 @@ from pyspark.sql import functions as sql
 
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.stages.baskets.account import placeholder_lines, warn_of_placeholders
-from w2v_spark.stages.baskets.ids import as_in, id_column, is_filled, listed_ids
 from w2v_spark.stages.baskets.times import (
     as_seconds,
     assumed_seconds,
@@ -21,6 +20,7 @@ from w2v_spark.stages.baskets.times import (
 from w2v_spark.stages.baskets.weights import checked_unit, weight_totals
 from w2v_spark.stages.read.columns import find_name, quoted
 from w2v_spark.stages.read.failures import plain_read_errors
+from w2v_spark.stages.read.ids import as_in, id_column, is_filled, listed_ids
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings

@@ -28,13 +28,13 @@ from w2v_spark.spark.memory import Memory
 from w2v_spark.spark.probe import Workers
 from w2v_spark.stages.baskets.account import account_for_items
 from w2v_spark.stages.baskets.holdout import hit_rate_change, score_holdout
-from w2v_spark.stages.baskets.items import find_descriptions, item_table
 from w2v_spark.stages.baskets.partners import check_room, with_partners
 from w2v_spark.stages.baskets.rebuying import with_rebuying
 from w2v_spark.stages.baskets.recent import with_recent_sales
 from w2v_spark.stages.baskets.split import Split, by_hash
 from w2v_spark.stages.baskets.weights import in_units, with_copies
 from w2v_spark.stages.corpus.prepare import Corpus, prepare_corpus
+from w2v_spark.stages.items.descriptions import find_descriptions, item_table
 from w2v_spark.stages.sharded.room import check_votes_fit
 from w2v_spark.stages.train.plan import form_of
 from w2v_spark.storage.work import WorkFolder

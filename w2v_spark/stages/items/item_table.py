@@ -9,10 +9,10 @@ from pyspark.sql import functions as sql
 from pyspark.sql.types import ArrayType
 
 from w2v_spark.errors import UserError
-from w2v_spark.stages.baskets.ids import id_column
 from w2v_spark.stages.read.columns import find_name, if_misread, listed, plain, quoted
 from w2v_spark.stages.read.failures import plain_read_errors
 from w2v_spark.stages.read.findings import Source
+from w2v_spark.stages.read.ids import id_column
 from w2v_spark.stages.read.source import open_source, written_by
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from pyspark.sql import functions as sql
 
 from w2v_spark.model import Model
 from w2v_spark.spark.parcels import Parcels
-from w2v_spark.stages.baskets.item_source import check_descriptions, described_by, read_item_table
+from w2v_spark.stages.items.item_table import check_descriptions, described_by, read_item_table
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
