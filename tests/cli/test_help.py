@@ -14,4 +14,4 @@ def test_help_begins_with_examples_and_usual_flags_and_gives_baskets_defaults(ru
     lines = " ".join(line.strip("│ ") + "\n" for line in first_panel.splitlines())
     for example in re.findall(r"w2v-spark (train --.*)", lines.replace("\\\n", "")):
         assert run_cli(*shlex.split(example))[0] == 0
-    assert [settings.is_baskets for settings in runs] == [False, True]
+    assert [settings.kind.name for settings in runs] == ["text", "baskets", "graphs"]

@@ -17,7 +17,7 @@ from w2v_spark.run.outcome import Outcome
 
 # A command's module is imported when it runs, so that a query never waits for Spark.
 COMMANDS = {
-    "train": ("train", "Train vectors on text or baskets."),
+    "train": ("train", "Train vectors on text, baskets or a graph."),
     "demo": ("demo", "Train on the text of the installed libraries, and show neighbours."),
     "similar": ("queries", "List the nearest words or items."),
     "analogy": ("queries", "A is to B as C is to what?"),

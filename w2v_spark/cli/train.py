@@ -17,16 +17,19 @@ _EXAMPLES = (
     "w2v-spark train --input corpus/ --dim 200 --output model",
     "w2v-spark train --input orders.csv --basket-column order \\",
     "    --item-column sku --holdout 0.1 --output shop",
+    "w2v-spark train --input edges.csv --source-column from \\",
+    "    --target-column to --output graph",
 )
 _USUAL_FLAGS = (
     *("input", "output", "overwrite", "text_column", "basket_column", "item_column"),
+    *("source_column", "target_column"),
     *("dim", "window", "min_count", "epochs", "holdout", "config", "dry_run"),
 )
 
 
 @with_flags(Settings, usual=_USUAL_FLAGS, examples=_EXAMPLES)
 def train_command(*, dry_run: bool = False, settings: Settings) -> Outcome:
-    """Train vectors on text or baskets.
+    """Train vectors on text, baskets or a graph.
 
     Parameters
     ----------

@@ -31,6 +31,14 @@ def run_starts(numbers: Ints) -> Ints:
     return np.flatnonzero(np.diff(numbers, prepend=-1))
 
 
+def groups(numbers: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct number, none of them negative, with the places that have it, in order."""
+    # NumPy sorts small integers in linear time.
+    order = np.argsort(numbers.astype(np.min_scalar_type(numbers.max(initial=0))), kind="stable")
+    starts = run_starts(numbers[order].astype(np.int64))
+    return zip(numbers[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
+
+
 def runs(costs: Ints, budget: int) -> Iterator[tuple[int, int]]:
     """The start and stop of consecutive runs of entries, whose costs add up to about the budget."""
     numbers = (np.cumsum(costs) - costs) // budget

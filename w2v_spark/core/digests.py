@@ -24,7 +24,8 @@ _TOKEN_BITS = 6
 
 # counted: a key is a sentence or a basket with no id, and its value is how often it occurs.
 # named: a key is a basket's id and time, and its value is a digest of those and its items.
-Kind = Literal["counted", "named"]
+# whole: there are no keys, as a graph is the same only as a whole.
+Kind = Literal["counted", "named", "whole"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,7 +75,7 @@ class Contents:
     # Further tables, which are saved and loaded under their names.
     tables: dict[str, pa.Table] = field(default_factory=dict)
     subwords: Subwords | None = None
-    # What training left, where `vectors` were improved by subwords.
+    # What training left, where `vectors` were improved by subwords or by a graph's smoothing.
     plain_vectors: OnDemand[Floats | None] = OnDemand(optional=True)  # noqa: RUF009
     # The function that split the training text. It is neither saved nor pickled.
     tokenizer_function: Callable[[str], Iterable[str]] | None = None
@@ -157,7 +157,7 @@ class Contents:
         return self.with_changes(manifest=self.record.changed(**changes).to_json())
 
     def as_trained(self) -> Self:
-        """The model without subwords and inferred items, which is what an update starts from."""
+        """The model without subwords, smoothing and inferred items. An update starts from that."""
         changes: dict[str, Any] = {"subwords": None, "plain_vectors": None}
         vectors = self.trained_rows
         if self.items is not None and self.inferred:

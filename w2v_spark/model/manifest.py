@@ -49,7 +49,7 @@ class Updates:
 
 @dataclass(frozen=True)
 class HitRateChange:
-    """The hit rates of this model and the previous one, on the same held-out baskets."""
+    """The hit rates of this model and the previous one, on the same held-out baskets or edges."""
 
     now: float
     previous: float
@@ -108,6 +108,7 @@ class Manifest:
     evaluation: list[Json] = field(default_factory=list)
     baskets: list[Json] = field(default_factory=list)
     histories: list[Json] = field(default_factory=list)
+    edges: list[Json] = field(default_factory=list)
     previous: Json = field(default_factory=dict)
     hit_rate_change: HitRateChange | None = None
 
@@ -154,9 +155,14 @@ class Manifest:
         )
 
     @property
+    def is_of_graph(self) -> bool:
+        return bool(self.settings.get("source_column"))
+
+    @property
     def hit_rate(self) -> float | None:
-        """The model's own hit rate on its holdout. The baselines' come after it in `baskets`."""
-        return self.baskets[0]["hit_rate"] if self.baskets else None
+        """The model's own hit rate on its holdout. The baselines' come after it."""
+        rows = self.baskets or self.edges
+        return rows[0]["hit_rate"] if rows else None
 
 
 def _field_names(kind: Any) -> set[str]:

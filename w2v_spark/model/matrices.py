@@ -107,12 +107,19 @@ def added(first: Rows, second: Rows) -> Rows:
 
 
 @contextmanager
-def in_temporary_file(matrix: Rows) -> Iterator[StoredMatrix]:
+def in_temporary_file(matrix: Rows) -> Iterator["InFile"]:
     """A copy from which `take_rows` reads scattered rows quickly."""
+    with blank_file(matrix.shape[0], matrix.shape[1]) as copy:
+        copy.file.writelines(rows.tobytes() for _, rows in stretches(matrix))
+        copy.file.flush()
+        yield copy
+
+
+@contextmanager
+def blank_file(rows: int, width: int) -> Iterator["InFile"]:
     with tempfile.TemporaryFile(prefix="w2v-spark-") as file:
-        file.writelines(rows.tobytes() for _, rows in stretches(matrix))
-        file.flush()
-        yield _InFile(file, (matrix.shape[0], matrix.shape[1]))
+        file.truncate(4 * rows * width)
+        yield InFile(file, (rows, width))
 
 
 def between(matrix: Rows, start: int, stop: int) -> Rows:
@@ -207,10 +214,13 @@ class _Added:
 
 
 @dataclass(frozen=True, eq=False)
-class _InFile:
+class InFile:
     file: IO[bytes]
     shape: tuple[int, int]
 
     def rows(self, start: int, stop: int) -> Floats:
         width = self.shape[1]
         return np.memmap(self.file, np.float32, "r", 4 * width * start, (stop - start, width))
+
+    def write(self, ids: Ints, rows: Floats) -> None:
+        np.memmap(self.file, np.float32, "r+", shape=self.shape)[ids] = rows

@@ -24,6 +24,7 @@ AS_GIVEN = frozenset(
         *("time_column", "time_format", "session_gap", "keep_repeats", "name_column"),
         *("category_column", "popularity", "holdout", "holdout_after", "holdout_k"),
         *("family_column", "weight_column", "repeats"),
+        *("source_column", "target_column", "directed", "walks", "walk_length", "p", "q"),
         *("architecture", "objective", "dim", "window", "fixed_window", "unordered"),
         *("pair_discount", "negative", "noise_exponent", "min_count", "max_vocab"),
         *("sample", "sample_formula", "max_sentence_length", "epochs", "learning_rate", "seed"),

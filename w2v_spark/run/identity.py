@@ -34,7 +34,7 @@ _DIFFERENCES = {
     "words": "the data differs",
     "sentences": "the data differs",
     "aligned_to": "the model that it is aligned to differs",
-    "descriptions": "the items' descriptions or the lines' weights differ",
+    "descriptions": "the descriptions or the lines' weights differ",
 }
 # These shape the model only after its rounds, so a checkpoint may differ in them.
 _AFTER_ROUNDS = ("aligned_to", "descriptions")

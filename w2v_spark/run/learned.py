@@ -109,6 +109,11 @@ class Learned:
             raise AlreadyLearned
         raise _overlap(units, f"The {units} have no ids")
 
+    def check_whole(self, today: Digests) -> None:
+        """Raises if the latest run had this very graph. An earlier one is worth going back to."""
+        if self.runs and (self.runs[-1].kind, self.runs[-1].total) == (today.kind, today.total):
+            raise AlreadyLearned
+
     def check_word_counts(self, kept: Vocabulary, rare: Vocabulary) -> None:
         """Raises if a run of `applied` had these very counts."""
         if not self.applied:

@@ -42,6 +42,7 @@ class Review:
                 "Set --dim to that, or leave --align out."
             )
         compares_baskets = settings.max_score_drop is not None and settings.holds_out
+        compares_baskets &= settings.is_baskets
         if compares_baskets and self.previous and self.previous.output_rows is None:
             raise UserError(
                 "The previous model has no output vectors to complete baskets with, so "
@@ -86,12 +87,12 @@ class Review:
                         (_beside(f"the score on {redact(path)}", before), score, before - drop)
                     )
         if self.previous and settings.max_score_drop is not None and settings.holds_out:
-            gates += _basket_gate(model.record.hit_rate_change, settings.max_score_drop)
+            gates += _holdout_gate(model.record.hit_rate_change, settings.max_score_drop)
         _enforce([*gates, ("the hit rate", model.record.hit_rate, settings.min_hit_rate)])
         return found
 
 
-def _basket_gate(change: HitRateChange | None, drop: float) -> list[_Gate]:
+def _holdout_gate(change: HitRateChange | None, drop: float) -> list[_Gate]:
     """A day's holdout is small, so a drop that chance explains does not stop a release."""
     if change is None:
         raise UserError(
@@ -101,7 +102,7 @@ def _basket_gate(change: HitRateChange | None, drop: float) -> list[_Gate]:
     now, before, chance = change.now, change.previous, 2 * change.standard_error
     if drop < before - now <= chance:
         log.warning(
-            "The hit rate fell from %.3f to %.3f, but so few baskets vary by %.3f, and the model "
+            "The hit rate fell from %.3f to %.3f, but so few questions vary by %.3f, and the model "
             "passes. Hold out more for --max-score-drop to tell.",
             *(before, now, chance),
         )

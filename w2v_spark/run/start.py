@@ -137,6 +137,8 @@ def _combine(base: Model, corpus: Vocabulary, waiting: Waiting, settings: "Setti
     """Every old word stays. New ones join, the most frequent first, while there is room."""
     old = Vocabulary(base.word_array, base.counts.clip(1))
     known = old.ids_of(corpus.words)
+    if settings.kind.is_snapshot:
+        old.counts[known[known >= 0]] = 0
     np.add.at(old.counts, known[known >= 0], corpus.counts[known >= 0])
     new = waiting.added_to(chosen(corpus, np.flatnonzero(known < 0)))
     ready = chosen(new, np.flatnonzero(new.counts >= settings.min_count))

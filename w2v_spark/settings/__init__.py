@@ -9,6 +9,7 @@ from pydantic import model_validator
 from w2v_spark.errors import UserError
 from w2v_spark.settings.baskets import BasketSettings
 from w2v_spark.settings.gates import GateSettings
+from w2v_spark.settings.graphs import GraphSettings
 from w2v_spark.settings.reading import SourceSettings
 from w2v_spark.settings.runs import RunSettings
 from w2v_spark.settings.text import TextSettings
@@ -24,6 +25,7 @@ class Settings(
     ExecutionSettings,
     TrainingSettings,
     ModelSettings,
+    GraphSettings,
     BasketSettings,
     TextSettings,
     RunSettings,
@@ -40,7 +42,7 @@ class Settings(
         if (self.align or self.min_overlap is not None) and not (self.previous or self.init_from):
             raise ValueError("--align and --min-overlap need a model. Give --previous MODEL.")
         if self.min_hit_rate is not None and not (self.holdout or self.holdout_after):
-            raise ValueError("--min-hit-rate needs held-out baskets. Give --holdout 0.1.")
+            raise ValueError("--min-hit-rate needs held-out baskets or edges. Give --holdout 0.1.")
         if self.max_score_drop is not None:
             if not (self.previous or self.init_from):
                 raise ValueError("--max-score-drop needs a model. Give --previous MODEL.")

@@ -129,7 +129,7 @@ class BasketSettings(GroupingSettings):
     weight_column: str | None = Field(
         default=None,
         description="In order lines: how much the line counts, such as 1 for a view and 5 for a "
-        "purchase.",
+        "purchase. In a table of edges: how often walks take the edge.",
     )
     popularity: float = Field(
         default=POPULARITY,
@@ -142,7 +142,7 @@ class BasketSettings(GroupingSettings):
         default=0.0,
         ge=0,
         lt=1,
-        description="Score on this share of the baskets, and train on the rest.",
+        description="Score on this share of the baskets or edges, and train on the rest.",
     )
     holdout_after: str | None = Field(
         default=None,
@@ -187,9 +187,13 @@ class BasketSettings(GroupingSettings):
     def _check_holdout(self) -> Self:
         if self.holdout and self.holdout_after:
             raise ValueError("Give --holdout or --holdout-after, not both.")
-        if self.weight_column and not self.item_column:
+        if self.is_baskets and self.weight_column and not self.item_column:
             raise ValueError("--weight-column needs --basket-column and --item-column.")
-        if self.holds_out and getattr(self, "objective", None) == "hierarchical":
+        if (
+            self.is_baskets
+            and self.holds_out
+            and getattr(self, "objective", None) == "hierarchical"
+        ):
             raise ValueError(
                 "Hierarchical softmax has no output vectors to complete a basket with. "
                 "Use --objective negative, or hold nothing out."

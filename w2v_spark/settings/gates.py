@@ -29,8 +29,8 @@ class GateSettings(Options):
         ge=0,
         le=2,
         description="The most that a score may fall below the previous model's, on the same "
-        "held-out baskets or evaluation files.",
+        "held-out baskets, edges or evaluation files.",
     )
     min_hit_rate: float | None = Field(
-        default=None, ge=0, le=1, description="The least hit rate on the held-out baskets."
+        default=None, ge=0, le=1, description="The least hit rate on the held-out baskets or edges."
     )

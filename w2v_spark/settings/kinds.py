@@ -26,6 +26,8 @@ class Kind:
     unseen: ClassVar[str | None] = None
     # Whether the size of the data chooses the epochs, where they are not given.
     chooses_epochs: ClassVar[bool] = False
+    # Whether an update's input takes the place of the earlier data, and does not add to it.
+    is_snapshot: ClassVar[bool] = False
 
     def defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """`usual`, and the defaults that follow from other settings."""
@@ -79,9 +81,32 @@ class Baskets(Kind):
         return defaults
 
 
-KINDS = TEXT, BASKETS = Text(), Baskets()
+class Graph(Kind):
+    name = "graphs"
+    flags = "--source-column and --target-column"
+    takes = frozenset(
+        {
+            *("source_column", "target_column", "directed", "weight_column"),
+            *("walks", "walk_length", "p", "q", "holdout", "holdout_k"),
+            *("item_table", "item_table_options", "name_column", "category_column"),
+        }
+    )
+    # conf/graph.toml gives the reasons.
+    usual: ClassVar[Mapping[str, Any]] = {
+        "dim": 128,
+        "min_count": 1,
+        "window": 10,
+        "sample": 0.0,
+        "epochs": 1,
+    }
+    is_snapshot = True
+
+
+KINDS = TEXT, BASKETS, GRAPH = Text(), Baskets(), Graph()
 
 
 def kind_of(values: Mapping[str, Any]) -> Kind:
     """The kind of input that these settings describe."""
+    if values.get("source_column") or values.get("target_column"):
+        return GRAPH
     return BASKETS if values.get("baskets") or values.get("item_column") else TEXT

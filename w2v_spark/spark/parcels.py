@@ -102,6 +102,10 @@ class Parcels(Generic[T]):
         """Keep each `(key, value)` for later jobs: in a mounted folder, or in Spark's cache."""
         return self.store(folder) if folder and folder.is_mounted else self.cached()
 
+    def numbered(self) -> "Parcels[tuple[int, T]]":
+        """Each value under a key of its own, for `keep`."""
+        return self.then(lambda values: enumerate(values, partition_number() << 32))
+
     def cached(self: "Parcels[tuple[int, U]]") -> "Cached[U]":
         rows = self.map(lambda item: (0, item[0], item))._rows(_ROW_BYTES).select("rank", "data")
         return Cached(rows, cache(rows))

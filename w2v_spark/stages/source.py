@@ -11,6 +11,7 @@ from w2v_spark.spark.memory import Memory
 from w2v_spark.spark.probe import Workers
 from w2v_spark.stages.baskets.prepare import Baskets
 from w2v_spark.stages.corpus.prepare import Corpus
+from w2v_spark.stages.graph.prepare import Graph
 from w2v_spark.stages.text import Text
 from w2v_spark.storage.work import WorkFolder
 
@@ -44,6 +45,7 @@ class Input(Protocol):
 _OPENERS: dict[str, Callable[[DataFrame, "Settings", Model | None], Input]] = {
     "text": Text.open,
     "baskets": Baskets.open,
+    "graphs": Graph.open,
 }
 
 

@@ -37,13 +37,18 @@ class Traffic:
     def on_the_wire(self, machines: int) -> float:
         """With the driver on a machine of its own. A shuffle keeps a share on each machine."""
         copies = machines if self.on_driver else 0
-        return copies * self.broadcast + self.to_driver + self.shuffled * (1 - 1 / machines)
+        return copies * self.broadcast + self.to_driver + self._crossing * (1 - 1 / machines)
 
     def link_seconds(self, machines: int, bytes_a_second: float) -> float:
         """The busiest link's time in each step. Executors pass a broadcast on to one another."""
         from_driver = self.broadcast * min(machines, 2) if self.on_driver else 0
-        between = self.shuffled * (1 - 1 / machines) / machines
+        between = self._crossing * (1 - 1 / machines) / machines
         return (from_driver + between + self.to_driver) / bytes_a_second
+
+    @property
+    def _crossing(self) -> float:
+        """Spark runs a block's merge where the block already is, so blocks stay off the wire."""
+        return self.shuffled - (0 if self.on_driver else self.model)
 
     @property
     def _is_summed(self) -> bool:

@@ -24,7 +24,7 @@ _MOST_WORDS, _MOST_BYTES, _MOST_NGRAMS = 200_000, 2_000_000, 500_000
 
 def subword_fields(model: Contents) -> dict[str, Any]:
     """The fields that change when the model gets subwords, or gets them afresh."""
-    if model.inferred or model.record.is_of_baskets:
+    if model.inferred or model.record.is_of_baskets or model.record.is_of_graph:
         raise UserError("Subwords are for text. For items with no history, use with_new_items().")
     plain = model.input_rows if model.plain_rows is None else model.plain_rows
     sample = _sample(model)

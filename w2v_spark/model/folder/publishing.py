@@ -65,8 +65,8 @@ def publish(
 def write_model(model: Contents, folder: str, write_parts: WriteParts = write_here) -> list[str]:
     """Write and verify a model in a folder that no one else uses. Returns the files' names."""
     manifest, parts = layout.stamped_manifest(model), layout.matrix_parts(model)
-    if model.subwords is not None:
-        # Each part of such a model carries all of its subwords, which is too much to send.
+    if model.subwords is not None or model.plain_rows is not None:
+        # Such vectors need all of the subwords, or lie in a file that only this process has.
         write_parts = write_here
     written = list(write_parts(folder, parts))
     if sorted(file.name for file in written) != sorted(part.name for part in parts):

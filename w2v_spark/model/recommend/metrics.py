@@ -145,7 +145,7 @@ def warn_of_losses(found: Mapping[str, Floats], measure: str) -> None:
 
 
 def score_lines(scores: Mapping[str, Any]) -> list[str]:
-    """The tables of `scores["baskets"]` and `scores["histories"]`, for people."""
+    """The tables of `baskets`, `histories` and `edges` in `scores`, for people."""
     lines = []
     if rows := scores.get("baskets"):
         title = "Finding the hidden item of {queries:,} held-out baskets, at {k}:"
@@ -156,6 +156,10 @@ def score_lines(scores: Mapping[str, Any]) -> list[str]:
         title = "Finding the next purchases of {customers:,} customers, at {k}:"
         headings = {"precision": "precision", "standard_error": "error", "recall": "recall"}
         lines += _table(title, rows, headings | _APART)
+    if rows := scores.get("edges"):
+        title = "Finding {queries:,} held-out edges among {rivals:,} other nodes, at {k}:"
+        headings = {"hit_rate": "hit rate", "standard_error": "error", "auc": "AUC"}
+        lines += _table(title, rows, headings | {"overall_hit_rate": "with unknown nodes"})
     return lines
 
 

@@ -27,6 +27,11 @@ _BASKETS = (
 _HISTORIES = (
     "Precision at k: the share of the k items listed for a customer that they went on to buy.",
 )
+_EDGES = (
+    "Hit rate at k: how often the far end of a held-out edge is in the top k of a sample of nodes.",
+    "AUC: the share of the sample that it outranks. Guessing gives 0.5.",
+    "The cosine is what `similar` and `neighbors` rank by. The last two methods only count.",
+)
 
 
 class Row(NamedTuple):
@@ -55,6 +60,7 @@ def score_tables(stored: Manifest, fresh: Sequence[_Result] = ()) -> list[Table]
     tables = [
         Table("Basket completion", _BASKETS, list(map(_basket_row, stored.baskets))),
         Table("Next purchases", _HISTORIES, list(map(_history_row, stored.histories))),
+        Table("Held-out edges", _EDGES, list(map(_edge_row, stored.edges))),
         Table("Word pairs", _PAIRS, files("pairs")),
         Table("Analogies", _ANALOGIES, files("analogy")),
     ]
@@ -95,6 +101,12 @@ def _basket_row(result: _Result) -> Row:
         f"± {error:.3f}",
         " · ".join(details) + _apart(result),
     )
+
+
+def _edge_row(result: _Result) -> Row:
+    rate, error = result["hit_rate"], f"± {result['standard_error']:.3f}"
+    details = "hit rate at {k} of {rivals:,} · AUC {auc:.3f} · {queries:,} questions"
+    return Row(result["method"], rate, f"{rate:.3f}", error, details.format_map(result))
 
 
 def _history_row(result: _Result) -> Row:

@@ -31,10 +31,11 @@ from w2v_spark.stages.baskets.holdout import hit_rate_change, score_holdout
 from w2v_spark.stages.baskets.partners import check_room, with_partners
 from w2v_spark.stages.baskets.rebuying import with_rebuying
 from w2v_spark.stages.baskets.recent import with_recent_sales
-from w2v_spark.stages.baskets.split import Split, by_hash
+from w2v_spark.stages.baskets.split import Split
 from w2v_spark.stages.baskets.weights import in_units, with_copies
 from w2v_spark.stages.corpus.prepare import Corpus, prepare_corpus
-from w2v_spark.stages.items.descriptions import find_descriptions, item_table
+from w2v_spark.stages.items.descriptions import digest_of, find_descriptions, item_table
+from w2v_spark.stages.read.ids import by_hash
 from w2v_spark.stages.sharded.room import check_votes_fit
 from w2v_spark.stages.train.plan import form_of
 from w2v_spark.storage.work import WorkFolder
@@ -132,8 +133,7 @@ class Baskets:
         weighted = self._split.training.select("key", "weights")
         frames = [self._descriptions, weighted if self.settings.weight_column else None]
         describe(weighted.sparkSession, "digest the items' descriptions")
-        total = sql.sum(sql.xxhash64(sql.to_json(sql.struct("*"))).cast("decimal(38)"))
-        return " ".join(str(own.agg(total).collect()[0][0]) for own in frames if own is not None)
+        return " ".join(digest_of(own) for own in frames if own is not None)
 
     def _with_tables(self, model: Model) -> Model:
         settings, split, base = self.settings, self._split, self._base

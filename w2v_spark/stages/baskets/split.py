@@ -19,13 +19,12 @@ from w2v_spark.spark.errors import SPARK_ERRORS
 from w2v_spark.stages.baskets.account import account_for_largest, largest_baskets
 from w2v_spark.stages.baskets.digests import collect_digests, without_known
 from w2v_spark.stages.baskets.grouping import group, partitions_for
+from w2v_spark.stages.read.ids import by_hash
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
 
 log = logging.getLogger(__name__)
-
-_HASH_RANGE = 1 << 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,11 +155,6 @@ class Split:
         account = _checked_account(self.figures, settings)
         log.info("%s; %s", account, account_for_largest(largest, self.figures, settings))
         return int(pairs)
-
-
-def by_hash(share: float, *columns: Column) -> Column:
-    """True for this share of the columns' values, the same ones in every run."""
-    return sql.pmod(sql.xxhash64(*columns), _HASH_RANGE) < share * _HASH_RANGE
 
 
 def _without_repeats(column: str, has_events: bool, settings: "Settings") -> dict[str, Column]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,23 @@ from w2v_spark.core.text.sketch import NO_SKETCH, Sketch
 from w2v_spark.core.text.tallies import Tally, running_sums
 from w2v_spark.core.vocabulary import Vocabulary
 from w2v_spark.run.start import CarriedOver
+from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import share
 from w2v_spark.stages.corpus.tokenize import CountedTokens
-from w2v_spark.stages.corpus.tokens import Tokens
 
 # The words that an earlier model has or that wait by name, and those that wait in a sketch.
 _Known = tuple[pa.Array, Sketch]
 # What a task that has counted sends to the task of one bucket.
 _Part = Tally | Digests | Counter[str]
+
+
+class Countable(Protocol):
+    @property
+    def blocks(self) -> Parcels[CountedTokens]: ...
+
+    @property
+    def buckets(self) -> int:
+        """How many tasks share the counting."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ class WordCounts:
 
 
 def count_words(
-    tokens: Tokens,
+    tokens: Countable,
     min_count: int,
     limit: int | None,
     carried: CarriedOver | None = None,
@@ -49,7 +59,7 @@ def count_words(
     rare_in_bucket, digests_in_bucket = (
         min(most, 2 * most // buckets + 1000) for most in (most_rare, MOST_COUNTED)
     )
-    shared_known = share(tokens.spark, known)
+    shared_known = share(tokens.blocks.frame.sparkSession, known)
 
     def count_partition(items: Iterable[CountedTokens]) -> Iterator[tuple[int, int, _Part]]:
         total: Counter[str] = Counter()

@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.vocabulary import Vocabulary, WordIndex
 from w2v_spark.spark.cluster import task_slots
-from w2v_spark.spark.parcels import Kept, Parcels, partition_number
+from w2v_spark.spark.parcels import Kept, Parcels
 from w2v_spark.spark.share import share
 from w2v_spark.stages.corpus.tokenize import CountedTokens
 from w2v_spark.storage.work import WorkFolder
@@ -29,10 +29,7 @@ class Tokens:
     @classmethod
     def keep(cls, blocks: Parcels[CountedTokens], folder: WorkFolder | None) -> "Tokens":
         spark = blocks.frame.sparkSession
-        keyed = blocks.then(
-            lambda items: ((partition_number() << 32 | at, item) for at, item in enumerate(items))
-        )
-        kept = keyed.keep(folder)
+        kept = blocks.numbered().keep(folder)
         return cls(spark, kept, max(task_slots(spark), kept.nbytes() // _BYTES_FOR_A_BUCKET))
 
     @property

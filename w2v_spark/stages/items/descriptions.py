@@ -57,6 +57,12 @@ def item_table(descriptions: DataFrame, model: Model, keep_unknown: bool = False
     return table.sort_by("word")
 
 
+def digest_of(rows: DataFrame) -> str:
+    """It changes with the rows, but not with their order."""
+    total = sql.sum(sql.xxhash64(sql.to_json(sql.struct("*"))).cast("decimal(38)"))
+    return str(rows.agg(total).collect()[0][0])
+
+
 def _words(spark: SparkSession, model: Model) -> DataFrame:
     """Spark takes a few rows of arrays much faster than a row for each word."""
     words = model.word_array

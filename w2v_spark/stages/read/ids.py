@@ -7,6 +7,7 @@ from pyspark.sql.types import ArrayType, DataType, FractionalType, MapType, Nume
 from w2v_spark.errors import UserError
 from w2v_spark.stages.read.columns import find_name, items_name, quoted
 
+_HASH_RANGE = 1 << 30
 # A list as JSON or Python writes it, which is how pandas saves one in CSV.
 _WRITTEN_LIST = r"""(?s)^\s*\[(?:[^\[\]"']++|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')*+\]\s*$"""
 
@@ -48,6 +49,11 @@ def listed_ids(frame: DataFrame, name: str | None, delimiter: str | None) -> Col
 
 def is_filled(text: Column) -> Column:
     return text.isNotNull() & (sql.trim(text) != "")
+
+
+def by_hash(share: float, *columns: Column) -> Column:
+    """True for this share of the columns' values, the same ones in every run."""
+    return sql.pmod(sql.xxhash64(*columns), _HASH_RANGE) < share * _HASH_RANGE
 
 
 def _as_text(column: Column, kind: DataType) -> Column:

@@ -143,7 +143,7 @@ def _taken(rows: DataFrame, sources: plans.Sources | None) -> Snapshot:
 def _named_columns(rows: DataFrame, settings: "SourceSettings") -> DataFrame:
     """All are kept if a name is wrong, so that the later refusal can list them."""
     names = {key: name for key, name in settings if key.endswith("_column") and name}
-    if not names.keys() & {"text_column", "item_column"}:
+    if not names.keys() & {"text_column", "item_column", "source_column"}:
         try:
             names["text_column"] = text_name(rows, None)
         except UserError:

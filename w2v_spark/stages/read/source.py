@@ -125,7 +125,7 @@ def _read_table(
     options = CSV_DEFAULTS | ({"sep": separator} if separator else {}) | options
     source = read_csv(listing, options, settings.max_malformed_share)
     texts = [name for name, kind in source.frame.dtypes if kind == "string"]
-    is_named = settings.text_column or getattr(settings, "item_column", None)
+    is_named = any(name for setting, name in settings if setting.endswith("_column"))
     # A CSV file's only heading may as well be a title, or the first row of its text.
     if len(texts) == 1 and not is_named and plain(texts[0]) not in USUAL_TEXT_NAMES:
         raise no_column(source.frame, "There is no column 'text'", "--text-column")

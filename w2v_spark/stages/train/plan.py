@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Larger parameters would leave the driver little for what follows the rounds.
-_MOST_ON_DRIVER = 1 << 30
+_MOST_ON_DRIVER = 900_000_000
 
 # Every prediction of the exact softmax reads and writes the whole output matrix.
 MOST_SOFTMAX_WORDS = 20_000

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.jit import cached_njit
 from w2v_spark.core.sgd.kernels import Loss, simd, step
 from w2v_spark.core.sgd.kernels import outputs as choosing
 from w2v_spark.core.sgd.kernels.outputs import (
     Chosen,
-    cached_njit,
     choose_by_noise,
     choose_by_tree,
 )

@@ -1,31 +1,15 @@
 """How the compiled kernel chooses a position's output rows and their signs, by objective."""
 
-from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.jit import cached_njit, inlined, mix_one
 from w2v_spark.core.sgd.kernels.step import SLOTS, address, prefetch_row
 
 # A draw of noise serves again this many positions later, while its rows are still in the cache.
 NOISE_PERIOD = 32
-
-
-def cached_njit(function: Any) -> Any:
-    """The compiled function, kept on the disk where Numba's folder for it can be written."""
-    compile_ = njit(nogil=True, error_model="numpy")
-    try:
-        cached = compile_(function)
-        cached.enable_caching()
-        # For code in a zip, Numba chooses a folder under HOME without trying it.
-        Path(cached.stats.cache_path).mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=cached.stats.cache_path).close()
-    except (RuntimeError, OSError):
-        return compile_(function)
-    return cached
 
 
 class Chosen(NamedTuple):
@@ -46,13 +30,10 @@ class Chosen(NamedTuple):
         return cls(np.zeros(positions + 1, int), np.zeros(slots, int), *np.zeros((2, slots), "f4"))
 
 
-@njit(inline="always")
+@inlined
 def _noise_word(slots: Ints, counter: int) -> Any:
     """`NoiseTable.draw(mix(counter))`, for one counter."""
-    bits = np.uint64(counter) + np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
+    bits = mix_one(counter)
     slot = ((bits >> np.uint64(32)) * np.uint64(len(slots))) >> np.uint64(32)
     own = np.uint64(np.uint32(bits) < slots[slot, 0])
     alias = np.uint64(slots[slot, 1])

@@ -1,0 +1,1 @@
+"""Graphs as arrays, and random walks on them."""

@@ -1,0 +1,52 @@
+"""How rows become a graph, and how it is walked."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from w2v_spark.settings.base import Options, flag_of
+
+
+class GraphSettings(Options):
+    source_column: str | None = Field(
+        default=None, description="In a table of edges: the node at which the edge starts."
+    )
+    target_column: str | None = Field(
+        default=None, description="In a table of edges: the node at which it ends."
+    )
+    directed: bool = Field(
+        default=False, description="Walk each edge only from its source to its target."
+    )
+    walks: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        description="Walks that start at each node. Unset: fewer for a larger graph.",
+    )
+    walk_length: int = Field(default=40, ge=2, le=1000, description="Nodes in a walk, at most.")
+    p: float = Field(
+        default=1.0,
+        ge=0.01,
+        le=100,
+        description="node2vec's p. Above 1, a walk is less likely to step straight back.",
+    )
+    q: float = Field(
+        default=1.0,
+        ge=0.01,
+        le=100,
+        description="node2vec's q. Above 1, a walk stays near the node that it came from. Below "
+        "1, it moves away.",
+    )
+
+    @model_validator(mode="after")
+    def _check_edges(self) -> Self:
+        if bool(self.source_column) != bool(self.target_column):
+            raise ValueError("An edge has two ends. Give both --source-column and --target-column.")
+        if self.source_column and self.source_column == self.target_column:
+            raise ValueError("--source-column and --target-column must be different columns.")
+        for name in ("text_column", "stop_words") if self.source_column else ():
+            if getattr(self, name):
+                raise ValueError(
+                    f"A graph takes no {flag_of(name)}. To leave edges out, give --where."
+                )
+        return self
