@@ -31,6 +31,11 @@ def test_a_flag_beats_the_file_which_beats_the_default(tmp_path, encoding):
         ({"resume": True}, "Give --output"),
         ({"min_overlap": 0.5}, "Give --previous"),
         ({"min_hit_rate": 0.5}, "--holdout"),
+        ({"time_format": "dd-mm-yyyy"}, "mm is minutes and MM is the month"),
+        ({"time_format": "yyyy-MM-dd HH:MM"}, "mm is minutes and MM is the month"),
+        ({"time_format": "yyyy-MM-DD"}, "DD is the day of the year"),
+        ({"time_format": "d/M/yyyy h:mm"}, "needs an a for AM or PM"),
+        ({"time_format": "yyyy-MM-dd'T'HH:mm:SS"}, "SS is a fraction"),
     ],
 )
 def test_a_wrong_setting_is_named_with_its_remedy(values, message):
@@ -50,6 +55,22 @@ def test_the_refusal_of_a_setting_does_not_repeat_a_secret(values):
     with pytest.raises(UserError, match=f"--{next(iter(values)).replace('_', '-')} ") as refusal:
         Settings(**values)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "d/M/yyyy H:mm",
+        "yyyyMMddHHmmss",
+        "MMM d, yyyy h:mm a",
+        "yyyy-DDD",
+        "HH:mm:ss.SSS",
+        "milliseconds",
+        "d MMMM yyyy 'at' H'h'mm",
+    ],
+)
+def test_a_sound_time_format_is_taken(pattern):
+    assert Settings(baskets=True, time_column="t", time_format=pattern).time_format == pattern
 
 
 def test_an_update_of_baskets_takes_the_old_shape_over_the_basket_defaults():

@@ -4,14 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql.types import AtomicType
 
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
 from w2v_spark.model.arguments import check_choice
 from w2v_spark.model.embedding import Pooling
+from w2v_spark.model.filter_files import chosen_ids
+from w2v_spark.model.id_columns import is_id_heading
 from w2v_spark.model.model import Matrix
 from w2v_spark.model.recommend.rules import ListRules, Rules
-from w2v_spark.model.selection import allowed_rows, warn_if_all_unknown
+from w2v_spark.model.selection import allowed_rows
 from w2v_spark.settings.baskets import BasketSourceSettings, GroupingSettings
 from w2v_spark.spark.session import session_of
 from w2v_spark.stages.apply.embed import with_vectors
@@ -21,6 +24,7 @@ from w2v_spark.stages.apply.recommend import answer_queries, bought_with
 from w2v_spark.stages.baskets.grouping import with_baskets
 from w2v_spark.stages.read.columns import text_column
 from w2v_spark.stages.read.ids import id_column
+from w2v_spark.stages.read.nested import with_nested_fields
 from w2v_spark.stages.read.where import filter_rows
 from w2v_spark.stages.sharded.ranker import Ranker
 from w2v_spark.stages.sharded.room import check_search_fits, joins_partners, memory_of
@@ -30,7 +34,7 @@ MOST_RESULTS = 10_000
 # The settings that say what the rows of a frame mean, as against where its files are.
 GROUPING = {*GroupingSettings.model_fields, "text_column", "where", "delimiter"}
 
-# Ids, or a DataFrame with them in its only column.
+# Ids, or a DataFrame with a column of them.
 Ids = str | int | Iterable[str | int] | DataFrame | None
 Categories = str | Iterable[str] | None
 
@@ -102,7 +106,8 @@ def recommend(
     rules = Rules.of(model, *filters, category, skip_unknown, **listing)
     if for_each_item:
         return bought_with(spark, model, Ranker.of(spark, model, k, rules, joins, popularity))
-    queries = queries_of(filter_rows(rows, settings), settings, weight_column, rules.repeats)
+    rows = with_nested_fields(filter_rows(rows, settings), {"weight_column": weight_column})
+    queries = queries_of(rows, settings, weight_column, rules.repeats)
     ranker = Ranker.of(spark, model, k, rules, joins, popularity, queries.ages is not None)
     return answer_queries(queries, model, ranker)
 
@@ -145,13 +150,16 @@ def _settings(column: str | None, grouping: dict[str, Any]) -> BasketSourceSetti
 def _collected(model: Model, ids: Any, rule: str) -> Any:
     if not hasattr(type(ids), "sparkSession"):
         return ids
-    if len(ids.columns) != 1:
-        listed = ", ".join(ids.columns[:50])
-        raise UserError(f"The table for '{rule}' must have one column, of ids. It has {listed}.")
-    distinct = ids.select(id_column(ids, ids.columns[0], rule).alias("id")).dropna().distinct()
-    collected = [row[0] for row in distinct.collect()]
-    warn_if_all_unknown(model, collected, f"the table for '{rule}'")
-    return collected
+    names = [field.name for field in ids.schema if isinstance(field.dataType, AtomicType)]
+    trained = model.record.settings.get("item_column")
+    # A wide table comes to the driver only if no heading tells.
+    names = [name for name in names if is_id_heading(name, trained)] or names or ids.columns
+
+    def values(name: str) -> list[str]:
+        distinct = ids.select(id_column(ids, name, rule).alias("id")).dropna().distinct()
+        return [row[0] for row in distinct.collect()]
+
+    return chosen_ids(model, {name: values(name) for name in names}, f"the table for '{rule}'")
 
 
 def _is_session(value: object) -> bool:

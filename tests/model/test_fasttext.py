@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import struct
 
 import numpy as np
 import pytest
@@ -69,3 +70,21 @@ def test_a_quantized_or_cut_file_is_refused(tmp_path):
     theirs.save_model(str(path))
     with pytest.raises(UserError, match=r"quantized .* Import the \.bin"):
         read_vectors(str(path))
+
+
+def test_a_file_of_2016_gives_what_gensim_reads(tmp_path):
+    from gensim.models.fasttext import load_facebook_vectors
+
+    words, buckets, dim = ["</s>", "river", "bridge", "tea"], 20, 4
+    content = struct.pack("<12id", dim, 5, 5, 1, 5, 1, 2, 2, buckets, 3, 6, 100, 1e-4)
+    content += struct.pack("<3iq", 4, 4, 0, 100)
+    content += b"".join(word.encode() + struct.pack("<xqx", 50 - n) for n, word in enumerate(words))
+    for rows in (len(words) + buckets, len(words)):
+        values = np.random.default_rng(rows).standard_normal((rows, dim), np.float32)
+        content += struct.pack("<2q", rows, dim) + values.tobytes()
+    (path := tmp_path / "old.bin").write_bytes(content)
+    ours, theirs = read_vectors(str(path)), load_facebook_vectors(str(path))
+    assert ours.words == words
+    assert np.allclose(
+        ours[["river", "tea", "rivers"]], theirs[["river", "tea", "rivers"]], atol=1e-6
+    )

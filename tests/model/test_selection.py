@@ -2,14 +2,13 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.model.samples import kitchen_model, random_model
 from w2v_spark import UserError
-from w2v_spark.model.selection import allowed_rows, read_ids
+from w2v_spark.model.selection import allowed_rows
 
 SHOP = kitchen_model()
 IDS = st.none() | st.sets(st.integers(0, 14))
@@ -37,26 +36,45 @@ def test_a_category_that_cannot_match_is_refused():
         random_model().most_similar("w1", category="kitchen")
 
 
+def described_shop(**columns):
+    return SHOP.with_changes(items=pa.table({"word": SHOP.words[:4], **columns}))
+
+
+def test_a_name_in_a_filter_means_every_item_of_that_name():
+    shop = described_shop(name=["Green tea", "Tea set", "tea  set", "Jam"])
+    assert np.flatnonzero(~allowed_rows(shop, exclude=["Tea set", "Jam"])).tolist() == [1, 2, 3]
+
+
 @pytest.mark.parametrize(
-    ("name", "content"),
+    "both",
     [
-        ("ids.txt", "\ufeff007\r\n\r\n a, b \r\n"),
-        ("ids.csv", '007,5\n"a, b",6\n'),
-        ("ids.csv", "stock;ID\n5;007\n6;a, b\n;\n"),
-        ("ids.tsv", "item\n007\na, b"),
+        "Kitchen, Gifts",
+        "Gifts|Kitchen",
+        "Kitchen;Gifts",
+        "['Gifts', 'Kitchen']",
+        "Kitchen > Cups, Gifts>Small",
     ],
 )
-def test_ids_are_read_as_people_save_them(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content.encode())
-    assert read_ids(str(tmp_path / name)) == ["007", "a, b"]
+def test_an_item_may_be_in_several_categories(both):
+    shop = described_shop(category=["Kitchen", both, "Gifts", r"Food\, Drink"])
+    for category, rows in {
+        "gifts": [1, 2],
+        "Kitchen": [0, 1],
+        both: [1],
+        "Food, Drink": [3],
+    }.items():
+        assert np.flatnonzero(allowed_rows(shop, category=category)).tolist() == rows
 
 
-def test_ids_are_read_from_a_parquet_folder(tmp_path):
-    pq.write_table(pa.table({"n": [0, 0], "id": [7.0, None]}), tmp_path / "part-0.parquet")
-    (tmp_path / "_SUCCESS").touch()
-    assert read_ids(str(tmp_path)) == ["7"]
-    with pytest.raises(UserError, match="no list of ids"):
-        read_ids(str(tmp_path / "absent.parquet"))
+def test_the_rules_for_lists_count_each_of_an_items_categories():
+    shop = described_shop(category=["a", "a, b", "b", "c"])
+
+    def listed(basket, **rules):
+        return {item for item, _ in shop.recommend(basket, only=range(4), **rules)}
+
+    assert listed("1", same="category") == {"0", "2"} and listed("1", other="category") == {"3"}
+    assert listed("0", same="category") == {"1"}
+    assert listed("5", max_per_category=1) in ({"1", "3"}, {"0", "2", "3"})
 
 
 def test_similar_takes_the_rules_from_files(tmp_path, run_cli, caplog):

@@ -34,7 +34,7 @@ def log_of(caplog):
 
 
 def test_the_commonest_tokens_are_shown_but_no_rare_one(log_of):
-    assert "The commonest tokens: 'b' 3, 'a' 2\n" in log_of(["a b b", "b a c"], min_count=2).text
+    assert "The commonest tokens: 'b' 3, 'a' 2" in log_of(["a b b", "b a c"], min_count=2).messages
 
 
 @pytest.mark.parametrize(

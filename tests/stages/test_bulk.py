@@ -157,7 +157,6 @@ def test_a_wrong_argument_is_named(spark):
         (lambda: neighbors(model, frame), "takes a SparkSession"),
         (lambda: neighbors(model, spark, 0), "k cannot be 0"),
         (lambda: neighbors(model, spark, search="quick"), "no search 'quick'"),
-        (lambda: neighbors(model, spark, only=frame), "must have one column"),
         (lambda: recommend(model, spark, "items"), "table of baskets"),
         (lambda: recommend(model, frame), "already has a column 'rank'"),
     ):

@@ -119,7 +119,10 @@ def test_the_account_counts_what_is_odd_and_ids_stay_as_written(spark, caplog):
     assert set(model.words) == {"007", "7", "B", "b", "NULL"}
     wanted = {"edges": 5, "self_loops": 1, "dead_ends": 1, "repeated_edges": 1, "blank_ids": 2}
     assert (wanted | {"zero_weights": 1}).items() <= model.manifest["corpus"].items()
-    assert "`from` NOT IN" in caplog.text and "2 of 9 edges have a blank id" in caplog.text
+    assert (
+        "from NOT IN ('NULL') AND to NOT IN" in caplog.text
+        and "2 of 9 edges have a blank id" in caplog.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,12 +148,8 @@ def test_smoothing_and_the_baselines_follow_their_formulas_in_both_homes(spark, 
     model = train(spark, table, **settings, parameters="executors", output=tmp_path / "graph")
     assert np.allclose(model.vectors, train(spark, table, **settings).vectors, atol=1e-6)
 
-    frame = spark.createDataFrame(table).selectExpr(
-        "*",
-        "pmod(xxhash64(least(`from`, to), greatest(`from`, to)), 1 << 30) < 0.2 * (1 << 30) held".replace(
-            "1 << 30", str(1 << 30)
-        ),
-    )
+    hashed = "pmod(xxhash64(least(`from`, to), greatest(`from`, to)), 1073741824)"
+    frame = spark.createDataFrame(table).selectExpr("*", f"{hashed} < 0.2 * 1073741824 AS held")
     rows, weights, held = (
         {node: row for row, node in enumerate(model)},
         np.zeros([len(model)] * 2),

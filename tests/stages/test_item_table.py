@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 from w2v_spark.errors import UserError
+from w2v_spark.model.groups import split_labels
 from w2v_spark.settings import Settings
 from w2v_spark.stages.items.descriptions import item_table
 from w2v_spark.stages.items.item_table import read_item_table
@@ -16,7 +17,14 @@ def described(spark, tmp_path):
         settings = Settings(
             basket_column="order", item_column="item", item_table=tmp_path / name, **options
         )
-        return list(map(tuple, read_item_table(spark, settings).collect()))
+        return list(
+            map(
+                tuple,
+                read_item_table(
+                    spark.sql("select explode(array('07', '0', '1')) id"), settings
+                ).collect(),
+            )
+        )
 
     return write_and_read
 
@@ -34,6 +42,13 @@ TABLES = {
         },
     ),
     "pandas_index": ("a.csv", ",id,name\n0,07,Café", {}),
+    "pandas_index_beside_other_ids": ("a.csv", ",code,name\n0,07,Café", {}),
+    "a_shops_own_id_first": ("a.csv", "ID,Type,Code,Name\n40,simple,07,Café", {}),
+    "nested": (
+        "a.jsonl",
+        '{"key": {"item": "07"}, "text": {"en": "Café"}}',
+        {"name_column": "text.en", "item_table_options": {"id-column": "key.item"}},
+    ),
     "json": ("a.json", '[{"id": "07", "name": ["Café"], "brand": "x"}]', {}),
 }
 
@@ -55,6 +70,16 @@ def test_a_refusal_names_the_tables_own_option(described, content, option, value
     with pytest.raises(UserError, match=rf"In --item-table: .*--item-table-options\.{option}"):
         described("a.csv", content)
     assert described("a.csv", content, item_table_options={option: value}) == [("07", "Café")]
+
+
+def test_a_table_whose_ids_could_be_in_either_column_is_refused(described):
+    with pytest.raises(UserError, match=r"'code', 'stock'.*--item-table-options\.id-column"):
+        described("a.csv", "code,stock,name\n07,1,Café")
+
+
+def test_a_list_of_categories_keeps_the_commas_of_its_names(described):
+    content = '{"item": "07", "category": ["Food, Drink", "Gifts"]}'
+    assert split_labels(described("a.jsonl", content)[0][1]) == ["food, drink", "gifts"]
 
 
 def test_items_that_the_model_lacks_are_kept_on_request(spark, caplog):

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import w2v_spark
+from tests.model.samples import kitchen_model
 from tests.table_checks import (
     BASKETS,
     LINES,
@@ -21,7 +22,7 @@ from tests.table_checks import (
     snapshot_of,
 )
 from w2v_spark.errors import UserError
-from w2v_spark.model.selection import read_ids
+from w2v_spark.model.filter_files import read_ids
 from w2v_spark.settings import Settings
 from w2v_spark.spark.catalog import TableName
 from w2v_spark.stages.apply.vectors import vectors_of
@@ -94,7 +95,7 @@ def test_a_tables_files_are_no_list_of_ids(format, tmp_path):
     file = table(tmp_path, format)
     for path in (file, file.parent, tmp_path):
         with pytest.raises(UserError, match="may hold rows that it has deleted"):
-            read_ids(str(path))
+            read_ids(kitchen_model(), str(path), "--only")
 
 
 def test_a_connect_server_is_asked_for_the_logs(connect, tmp_path):

@@ -4,20 +4,19 @@ import logging
 from typing import Any
 
 from pydantic import Field
-from pyspark.sql import DataFrame, Observation
+from pyspark.sql import Observation
 
 from w2v_spark.bulk import GROUPING, MOST_RESULTS, embed, neighbors
 from w2v_spark.cli.flags import with_flags
 from w2v_spark.cli.job import Job, JobSettings, bulk_job
 from w2v_spark.errors import UserError
 from w2v_spark.model.embedding import Pooling
+from w2v_spark.model.filter_files import read_ids
 from w2v_spark.model.model import Matrix
-from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 from w2v_spark.settings.base import Options
 from w2v_spark.settings.baskets import BasketSourceSettings
 from w2v_spark.settings.reading import SourceSettings
 from w2v_spark.stages.apply.vectors import vectors_of
-from w2v_spark.stages.read.columns import plain, quoted
 from w2v_spark.stages.read.owners import table_at
 from w2v_spark.stages.read.source import check_source
 from w2v_spark.stages.sharded.search import Method
@@ -33,7 +32,7 @@ class RuleSettings(Options):
     only: str | None = Field(default=None, description="A file of the only ids that may be listed.")
     exclude: str | None = Field(default=None, description="A file of ids that are never listed.")
     only_table: str | None = Field(
-        default=None, description="In place of --only: a one-column table of Spark's catalog."
+        default=None, description="In place of --only: a table of Spark's catalog."
     )
     exclude_table: str | None = Field(default=None, description="The same for --exclude.")
     category: list[str] = Field(default=[], description="List only this category. Repeatable.")
@@ -46,10 +45,9 @@ class RuleSettings(Options):
             if file is not None and table is not None:
                 raise UserError(f"Give --{name} or --{name}-table, not both.")
             if file is not None and table_at(job.spark, [file], None):
-                rules[name] = _id_column(job.read(SourceSettings(input=[file])))
+                rules[name] = job.read(SourceSettings(input=[file]))
             elif file is not None:
-                rules[name] = read_ids(file)
-                warn_if_all_unknown(job.model, rules[name], f"--{name}")
+                rules[name] = read_ids(job.model, file, f"--{name}")
             elif table is not None:
                 try:
                     rules[name] = job.read(SourceSettings(table=table))
@@ -126,12 +124,6 @@ def grouping_of(settings: BasketSourceSettings) -> dict[str, Any]:
     """Without `--where`, which `Job.read` has applied."""
     given = GROUPING & settings.given - {"where"}
     return {name: getattr(settings, name) for name in given}
-
-
-def _id_column(table: DataFrame) -> DataFrame:
-    """Of several columns, only one with a usual name can be taken for the ids."""
-    usual = [name for name in table.columns if plain(name) in ("word", "id", "item", "item_id")]
-    return table.select(quoted(usual[0])) if usual else table
 
 
 def _log_counts(counts: dict[str, int]) -> None:

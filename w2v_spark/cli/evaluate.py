@@ -87,7 +87,7 @@ def _on_files(
     results = [loaded.evaluate(file, restrict) for file in files]
     stored = loaded.record if not files and matrix == "input" else Manifest()
     results += stored.evaluation
-    holdout = {"baskets": stored.baskets, "histories": stored.histories}
+    holdout = {"baskets": stored.baskets, "histories": stored.histories, "edges": stored.edges}
     scores = {name: rows for name, rows in holdout.items() if rows}
     if not results and not scores:
         raise UserError(

@@ -15,8 +15,8 @@ from w2v_spark.cli.results import (
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
 from w2v_spark.model.contents import INFERRED
+from w2v_spark.model.filter_files import read_ids
 from w2v_spark.model.model import AnalogyMethod, Matrix
-from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 
 Count = Annotated[int, Parameter(name=["--k", "-k"], help="How many to list.")]
 
@@ -50,8 +50,8 @@ def similar_command(
         raise UserError("Name at least one word: w2v-spark similar MODEL WORD...")
     loaded = load(model).with_matrix(matrix)
     rules: dict[str, Any] = {
-        "only": _ids(loaded, only, "--only"),
-        "exclude": _ids(loaded, exclude, "--exclude"),
+        "only": None if only is None else read_ids(loaded, only, "--only"),
+        "exclude": None if exclude is None else read_ids(loaded, exclude, "--exclude"),
         "category": category or None,
     }
     answers = [
@@ -104,14 +104,6 @@ def analogy_command(
         return
     _print_heading(f"{a} is to {b} as {c} is to", note)
     print_matches(matches)
-
-
-def _ids(model: Model, path: str | None, flag: str) -> list[str] | None:
-    if path is None:
-        return None
-    ids = read_ids(path)
-    warn_if_all_unknown(model, ids, flag)
-    return ids
 
 
 def _composed(model: Model, words: list[str]) -> dict[str, list[str]]:

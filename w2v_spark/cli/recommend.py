@@ -9,10 +9,10 @@ from cyclopts import Group, Parameter
 from w2v_spark.cli.results import AsJson, Repeated, described, print_json, print_matches
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
+from w2v_spark.model.filter_files import read_ids
 from w2v_spark.model.model import Recommendation
 from w2v_spark.model.recommend.rules import Grouping
 from w2v_spark.model.recommend.scored import BEST_SELLER
-from w2v_spark.model.selection import read_ids, warn_if_all_unknown
 
 log = logging.getLogger(__name__)
 
@@ -124,8 +124,7 @@ def recommend_command(
     rules |= listing
     for name, file in (("only", only), ("exclude", exclude)):
         if file is not None:
-            rules[name] = read_ids(file)
-            warn_if_all_unknown(loaded, rules[name], f"--{name}")
+            rules[name] = read_ids(loaded, file, f"--{name}")
     if history:
         # A name may hold a comma.
         orders = [[order] if order in loaded else order.split(",") for order in items]

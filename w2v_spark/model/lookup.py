@@ -13,13 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from w2v_spark.core.arrays import Ints, offsets_of
+from w2v_spark.core.arrays import Ints
 from w2v_spark.core.text.buffers import places_in, strings, to_arrow, to_numpy
 from w2v_spark.core.text.phrases import Phrases
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.core.vocabulary import WordIndex
 from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import Word, as_word
+from w2v_spark.model.groups import Groups
 
 # A dictionary costs over 100 bytes a word. A larger vocabulary than this gets a compact index,
 # and is simply scanned for the first few words.
@@ -32,27 +33,6 @@ class UnknownWordError(UserError, KeyError):
     """A `KeyError` too, which is what `model[word]` is expected to raise."""
 
     __str__ = UserError.__str__
-
-
-@dataclass(frozen=True, eq=False)
-class Groups:
-    """Rows with the same value in a column of `items`. `numbers` has each row's group, or -1.
-
-    `named` has each group's number, under its `loosely` written value.
-    """
-
-    numbers: Ints
-    named: dict[str, int]
-
-    def members(self, value: str) -> Ints:
-        if (number := self.named.get(loosely(value))) is None:
-            return self.numbers[:0]
-        rows, offsets = self._sorted
-        return rows[offsets[number + 1] : offsets[number + 2]]
-
-    @cached_property
-    def _sorted(self) -> tuple[Ints, Ints]:
-        return np.argsort(self.numbers, kind="stable"), offsets_of(np.bincount(self.numbers + 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,16 +98,12 @@ class Lookup:
 
     def groups(self, column: str) -> Groups:
         if column not in self._groups:
-            numbers, named = np.full(len(self.words), -1, np.int32), dict[str, int]()
+            values = pa.nulls(len(self.words), pa.string())
             if self.items is not None and column in self.items.column_names:
-                values, rows = self.items[column].combine_chunks(), self._item_rows
-                described = np.flatnonzero(rows >= 0)
-                described = described[to_numpy(values.is_valid())[rows[described]]]
-                distinct = pc.dictionary_encode(values.take(to_arrow(rows[described])))
-                spelt = (loosely(str(value)) for value in distinct.dictionary.to_pylist())
-                own = np.array([named.setdefault(value, len(named)) for value in spelt], np.int32)
-                numbers[described] = own[to_numpy(distinct.indices)]
-            self._groups[column] = Groups(numbers, named)
+                rows = np.where(self._item_rows < 0, len(self.items), self._item_rows)
+                own = self.items[column].combine_chunks()
+                values = pa.concat_arrays([own, pa.nulls(1, own.type)]).take(to_arrow(rows))
+            self._groups[column] = Groups.of(values, is_listed=column == "category")
         return self._groups[column]
 
     def describe(self, row: int | None) -> dict[str, Any]:
@@ -180,11 +156,6 @@ class Lookup:
                 spellings.setdefault(_bare(known), []).append(known)
         close = difflib.get_close_matches(wanted[:200], spellings, n=3, cutoff=0.65)
         return [known for spelling in close for known in spellings[spelling]][:5]
-
-
-def loosely(name: str) -> str:
-    """A name without its case and its spacing."""
-    return " ".join(unicodedata.normalize("NFC", name).lower().split())
 
 
 def _readable(word: Word) -> str:

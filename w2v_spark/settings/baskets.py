@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -12,6 +13,12 @@ from w2v_spark.settings.base import Options, flag_of
 from w2v_spark.settings.kinds import BASKETS, KINDS, Kind, kind_of
 from w2v_spark.settings.reading import ReaderOptions, SourceSettings
 
+_SLIPS = {
+    r"^(?!.*[MLD])(?=.*[dy]).*m|[Hh]:?M|M:s": "In a pattern, mm is minutes and MM is the month",
+    r"^(?=.*[ML]).*D": "In a pattern, DD is the day of the year and dd that of the month",
+    r"^(?!.*a).*h": "In a pattern, hh is the hour up to 12, and needs an a for AM or PM. Write HH",
+    r"m:?S": "In a pattern, SS is a fraction of a second and ss the seconds",
+}
 _NEEDS = {
     "item_column": ("basket_column",),
     "basket_column": ("item_column",),
@@ -74,6 +81,18 @@ class GroupingSettings(Options):
         """Whether baskets have a time. `order_column` alone may be a mere position."""
         needs_time = self.session_gap or self.customer_column or getattr(self, "holdout_after", "")
         return bool(self.time_column or needs_time)
+
+    @field_validator("time_format")
+    @classmethod
+    def _check_time_format(cls, pattern: str | None) -> str | None:
+        """Spark takes each of these, and reads other times than were meant."""
+        letters = re.sub(r"'[^']*'", "", pattern or "")
+        if re.fullmatch(r"\w*seconds|excel", letters):
+            return pattern
+        for slip, remedy in _SLIPS.items():
+            if re.search(slip, letters):
+                raise ValueError(remedy)
+        return pattern
 
     @model_validator(mode="wrap")
     @classmethod

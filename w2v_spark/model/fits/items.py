@@ -16,7 +16,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import as_word
 from w2v_spark.model.contents import INFERRED, Contents
 from w2v_spark.model.fits.ridge import design, renumbered, ridge, shared_features, trust_in
-from w2v_spark.model.lookup import loosely
+from w2v_spark.model.groups import loosely
 from w2v_spark.model.matrices import Rows, appended, take_rows
 
 log = logging.getLogger(__name__)

@@ -29,19 +29,32 @@ class FastText(NamedTuple):
 
 
 def is_fasttext(file: io.BufferedReader) -> bool:
-    return file.peek().startswith(_MAGIC)
+    return file.peek().startswith(_MAGIC) or _is_of_2016(file.peek())
+
+
+def _is_of_2016(start: bytes) -> bool:
+    """Files from before May 2017 begin with no mark, so their header must add up."""
+    if len(start) < struct.calcsize(layout := "<i20x2i16xd3i"):
+        return False
+    dim, loss, kind, sample, entries, words, labels = struct.unpack_from(layout, start)
+    is_known = 1 <= loss <= 3 and 1 <= kind <= 3 and 0 <= sample <= 1
+    return bool(is_known and 0 < dim <= MAX_DIM and entries == words + labels)
 
 
 def read_fasttext(file: io.BufferedReader, limit: int | None) -> FastText:
     """The first `limit` words, with the vectors that fastText gives them, and every n-gram row."""
-    if file.read(len(_MAGIC)) != _MAGIC:
+    if not is_fasttext(file):
         raise Malformed("it does not begin as a fastText .bin does. Leave --format out")
-    version, dim, kind, buckets, shortest, longest = _unpack(file, "<2i24x4i12x", "header")
+    # That format has no version, and nothing about pruning or quantizing.
+    is_of_2016 = _is_of_2016(file.peek())
+    (version,) = (_VERSIONS[0],) if is_of_2016 else _unpack(file, "<4xi", "header")
+    dim, kind, buckets, shortest, longest = _unpack(file, "<i24x4i12x", "header")
     if version not in _VERSIONS:
         raise Malformed(f"fastText's format {version} is not known here. Import its .vec file")
     if version == 11 and kind == _SUPERVISED:
         longest = 0
-    entries, words, labels, pruned = _unpack(file, "<3i8xq", "header")
+    entries, words, labels = _unpack(file, "<3i8x", "header")
+    (pruned,) = (-1,) if is_of_2016 else _unpack(file, "<q", "header")
     is_sound = min(words, labels, buckets) >= 0 and entries == words + labels
     if not (is_sound and 0 < dim <= MAX_DIM and -1 <= pruned <= buckets):
         raise Malformed(_DAMAGED.format("header"))
@@ -54,7 +67,7 @@ def read_fasttext(file: io.BufferedReader, limit: int | None) -> FastText:
             raise Malformed(_DAMAGED.format("dictionary"))
         if place < kept:
             counts[word] = count
-    (is_quantized,) = _unpack(file, "B", "dictionary")
+    (is_quantized,) = (0,) if is_of_2016 else _unpack(file, "B", "dictionary")
     if pruned >= 0 or is_quantized == 1:
         raise Malformed("it is a quantized fastText model. Import the .bin that it was made from")
     shape = _unpack(file, "<2q", "vectors")
@@ -63,6 +76,7 @@ def read_fasttext(file: io.BufferedReader, limit: int | None) -> FastText:
     own = _read_rows(file, kept, dim)
     _read_rows(file, words - kept, dim, keep=False)
     rows = _read_rows(file, buckets, dim)
+    file.read(0 if is_of_2016 else 1)
     _pass_output_vectors(file, dim, entries)
     if not buckets or longest < max(shortest, 1):
         return FastText(zip(counts, own, strict=True), counts, None)
@@ -72,7 +86,7 @@ def read_fasttext(file: io.BufferedReader, limit: int | None) -> FastText:
 
 def _pass_output_vectors(file: io.BufferedReader, dim: int, most_rows: int) -> None:
     """They are not used, but only a file that ends with them has lost and gained no byte."""
-    rows, columns = _unpack(file, "<x2q", "vectors")
+    rows, columns = _unpack(file, "<2q", "vectors")
     if columns != dim or not 0 <= rows <= most_rows:
         raise Malformed(_DAMAGED.format("vectors"))
     _read_rows(file, rows, dim, keep=False)

@@ -68,7 +68,8 @@ class Reranker:
         while start < sum(map(len, fillers)) and len(making.ids) < longest:
             more = np.concatenate([own[:stop] for own in fillers])
             if len(fillers) > 1:
-                more = more[np.lexsort((more, -self.shares[more]))]
+                more = np.unique(more)
+                more = more[np.argsort(-self.shares[more], kind="stable")]
             more = more[start:stop]
             more = more[rules.passes(query, np.zeros_like(more), more) & ~np.isin(more, seen)]
             yield more, floor * self.shares[more]
@@ -92,7 +93,7 @@ class _List:
             return
         room = np.ones(len(ids), bool)
         for (groups, most), taken in zip(self.rules.caps, self._taken, strict=True):
-            room &= ~np.isin(groups[ids], [group for group in taken if taken[group] >= most])
+            room &= ~groups.are_in(ids, [group for group in taken if taken[group] >= most])
         while len(self.ids) < self.k and room.any():
             self._add(ids, scores, int(room.argmax()), room)
 
@@ -118,7 +119,7 @@ class _List:
         self.scores.append(float(scores[place]))
         room[place] = False
         for (groups, most), taken in zip(self.rules.caps, self._taken, strict=True):
-            if (group := int(groups[ids[place]])) >= 0:
-                taken[group] += 1
-                if taken[group] >= most:
-                    room &= groups[ids] != group
+            own = groups.among(ids[place : place + 1]).tolist()
+            taken.update(own)
+            if full := [group for group in own if taken[group] >= most]:
+                room &= ~groups.are_in(ids, full)

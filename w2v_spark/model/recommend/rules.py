@@ -13,6 +13,7 @@ from w2v_spark.core.sentences import Sentences
 from w2v_spark.errors import UserError
 from w2v_spark.model.arguments import check_choice
 from w2v_spark.model.contents import Contents
+from w2v_spark.model.groups import Groups
 from w2v_spark.model.recommend.trends import days_since_sold
 from w2v_spark.model.selection import Choice, allowed_rows
 
@@ -33,16 +34,16 @@ class ListRules(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Rules:
-    """A grouping is a number for each item, or -1 for one that is in no group."""
+    """A cap is the most items of one group. An item counts against each group that it is in."""
 
     allowed: Bools | None = None
     # Whether a query with no known item gets the best sellers.
     fallback: bool = False
     repeats: bool = False
     variety: float = 0.0
-    caps: tuple[tuple[Ints, int], ...] = ()
-    same: Ints | None = None
-    other: Ints | None = None
+    caps: tuple[tuple[Groups, int], ...] = ()
+    same: Groups | None = None
+    other: Groups | None = None
     # Tells one model's rules from another's, whose rows are other items.
     made_for: object = None
 
@@ -88,8 +89,7 @@ class Rules:
         for groups, is_wanted in ((self.same, True), (self.other, False)):
             # An empty query has no group to keep to.
             if groups is not None and len(asked.ids):
-                own = (asked.sentence_of_token << 32 | groups[asked.ids])[groups[asked.ids] >= 0]
-                passed &= np.isin(owners << 32 | groups[ids], own, kind="sort") == is_wanted
+                passed &= groups.are_shared(asked, owners, ids) == is_wanted
         return passed
 
     def longest(self, asked: Ints) -> float:
@@ -97,7 +97,7 @@ class Rules:
         lengths = [self._capacity]
         for groups, most in self.caps:
             if groups is self.same and len(asked):
-                lengths.append(most * len(np.setdiff1d(groups[asked], [-1])))
+                lengths.append(most * len(groups.among(asked)))
         return min(lengths)
 
     def fillers(self, best_sellers: Ints, asked: Ints) -> list[Ints]:
@@ -109,10 +109,13 @@ class Rules:
         if self.same is None or not len(asked):
             return [sellers]
         if "grouped" not in self._fillers:
-            grouped = sellers[np.argsort(self.same[sellers], kind="stable")]
-            self._fillers.update(grouped=grouped, groups=self.same[grouped])
-        own, groups = np.unique(self.same[asked]), self._fillers["groups"]
-        bounds = (np.searchsorted(groups, own[own >= 0], side) for side in ("left", "right"))
+            own = self.same.of_rows.take(sellers)
+            order = np.argsort(own.ids, kind="stable")
+            self._fillers.update(
+                grouped=sellers[own.sentence_of_token[order]], groups=own.ids[order]
+            )
+        wanted, groups = self.same.among(asked), self._fillers["groups"]
+        bounds = (np.searchsorted(groups, wanted, side) for side in ("left", "right"))
         return [self._fillers["grouped"][rows] for rows in map(slice, *bounds)]
 
     @cached_property
@@ -124,15 +127,16 @@ class Rules:
     def _capacity(self) -> float:
         capacity = math.inf
         for groups, most in self.caps:
-            listable = groups if self.allowed is None else groups[self.allowed]
-            sizes = np.bincount(listable + 1, minlength=1)
-            capacity = min(capacity, sizes[0] + sizes[1:].clip(max=most).sum())
+            own = groups.of_rows
+            own = own if self.allowed is None else own.take(np.flatnonzero(self.allowed))
+            in_none = np.count_nonzero(own.lengths == 0)
+            capacity = min(capacity, in_none + np.bincount(own.ids).clip(max=most).sum())
         return capacity
 
 
-def _groups(model: Contents, name: str) -> Ints:
+def _groups(model: Contents, name: str) -> Groups:
     check_choice("grouping", name, Grouping)
     groups = model._lookup.groups(name)
     if not groups.named:
         raise UserError(f"This model's items have no {name}. Train with --{name}-column.")
-    return groups.numbers
+    return groups

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from pyspark.sql import Column, Row
+from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as sql
 
 from w2v_spark.core.text.tokenizers import Tokenizer
@@ -14,12 +14,15 @@ from w2v_spark.stages.read.placeholders import PLACEHOLDERS, leaving_out
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
+    from w2v_spark.settings.baskets import BasketSourceSettings
 
 log = logging.getLogger(__name__)
 
 # A basket is outsize with this share of all lines, and this many times the others' mean.
 _OUTSIZE_SHARE = 0.05
 _OUTSIZE_RATIO = 20
+# Shops write these for a guest, but they may be real ids too. So a lower ratio is enough for them.
+_GUEST_NUMBERS, _GUEST_RATIO = ("0", "-1"), 3
 
 
 def account_for_items(settings: "Settings", census: WordCounts, _: Tokenizer) -> Iterator[str]:
@@ -73,9 +76,7 @@ def account_for_largest(largest: Row, figures: dict[str, int], settings: "Settin
         return key.rpartition("@")[0] if settings.session_gap else key
 
     lines, culprit = largest.by_lines.size, id_of(largest.by_lines.key)
-    usual = (figures["order_lines"] - lines) / max(figures["baskets"] - 1, 1)
-    is_outsize = lines >= max(_OUTSIZE_SHARE * figures["order_lines"], _OUTSIZE_RATIO * usual)
-    if is_outsize and figures["baskets"] > 1 and culprit.lower() not in PLACEHOLDERS:
+    if _is_outsize(culprit, lines, figures["order_lines"], figures["baskets"]):
         log.warning(
             "One basket of %r has %s of the %s order lines. If that id stands for guests or for a "
             "robot, leave it out with %s",
@@ -83,3 +84,30 @@ def account_for_largest(largest: Row, figures: dict[str, int], settings: "Settin
             leaving_out([settings.basket_column], [culprit], settings.where),
         )
     return f"the largest, {id_of(largest.by_items.key)!r:.80}, {size}"
+
+
+def warn_of_shared_customers(lines: DataFrame, settings: "Settings | BasketSourceSettings") -> None:
+    """Warn if a customer id seems to stand for all guests. `lines` has the column `customer`."""
+    own = lines.dropna(subset=["customer"]).groupBy("customer").agg(sql.count("*").alias("lines"))
+    placeholder = sql.when(
+        sql.lower("customer").isin(*PLACEHOLDERS), sql.struct("lines", "customer")
+    )
+    totals = sql.max(sql.struct("lines", "customer")), sql.max(placeholder), sql.sum("lines")
+    largest, unknown, total, customers = own.agg(*totals, sql.count("*")).collect()[0]
+    is_outsize = largest and _is_outsize(largest.customer, largest.lines, total, customers)
+    for found in filter(None, (unknown, largest if is_outsize else None)):
+        log.warning(
+            "The customer %r has %s of the %s order lines. If that id stands for guests or for a "
+            "robot, their orders would make one history. Save those ids as blanks, which mean a "
+            "guest, or leave the lines out with %s",
+            *(found.customer, f"{found.lines:,}", f"{total:,}"),
+            leaving_out([settings.customer_column or ""], [found.customer], settings.where),
+        )
+
+
+def _is_outsize(id_: str, lines: int, all_lines: int, ids: int) -> bool:
+    """Placeholders have a warning of their own."""
+    usual = (all_lines - lines) / max(ids - 1, 1)
+    ratio = _GUEST_RATIO if id_ in _GUEST_NUMBERS else _OUTSIZE_RATIO
+    is_large = lines >= max(_OUTSIZE_SHARE * all_lines, ratio * usual)
+    return is_large and ids > 1 and id_.lower() not in PLACEHOLDERS

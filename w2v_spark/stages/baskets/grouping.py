@@ -8,8 +8,16 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as sql
 
 from w2v_spark.spark.cluster import task_slots
-from w2v_spark.stages.baskets.account import placeholder_lines, warn_of_placeholders
-from w2v_spark.stages.baskets.times import (
+from w2v_spark.stages.baskets.account import (
+    placeholder_lines,
+    warn_of_placeholders,
+    warn_of_shared_customers,
+)
+from w2v_spark.stages.baskets.weights import checked_unit, weight_totals
+from w2v_spark.stages.read.columns import find_name, quoted
+from w2v_spark.stages.read.failures import plain_read_errors
+from w2v_spark.stages.read.ids import as_in, id_column, is_filled, listed_items
+from w2v_spark.stages.read.times import (
     as_seconds,
     assumed_seconds,
     check_unit,
@@ -17,10 +25,6 @@ from w2v_spark.stages.baskets.times import (
     seconds_of,
     unparsed_time,
 )
-from w2v_spark.stages.baskets.weights import checked_unit, weight_totals
-from w2v_spark.stages.read.columns import find_name, quoted
-from w2v_spark.stages.read.failures import plain_read_errors
-from w2v_spark.stages.read.ids import as_in, id_column, is_filled, listed_ids
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -74,7 +78,7 @@ def group(frame: DataFrame, settings: _Settings) -> Grouped:
 def with_baskets(frame: DataFrame, settings: "BasketSourceSettings") -> tuple[DataFrame, Column]:
     """For a bulk job: a row for each basket, under the user's own names, and its items."""
     if not settings.item_column:
-        return frame, _tidy(_listed_items(frame, settings), settings)
+        return frame, _tidy(listed_items(frame, settings), settings)
     baskets = group(frame, settings).baskets
     name = find_name(frame, settings.basket_column or "", "--basket-column")
     start = [baskets["time"].cast("timestamp").alias("session_start")] * bool(settings.session_gap)
@@ -121,6 +125,8 @@ def _group_lines(frame: DataFrame, settings: _Settings) -> Grouped:
     unit = checked_unit(figures.pop("weights")) if weight_column else None
     placeholders = figures.pop("placeholders")
     warn_of_placeholders(placeholders, figures["order_lines"], basket_name, settings.where)
+    if settings.customer_column:
+        warn_of_shared_customers(lines, settings)
 
     lines, keys = lines.where(~lines["untimed"]).dropna(subset=["basket", "item"]), ["basket"]
     if weight_column:
@@ -173,7 +179,7 @@ def _in_order(counts: Column, settings: _Settings, column: str) -> Column:
 
 
 def _split_rows(frame: DataFrame, settings: _Settings) -> Grouped:
-    rows = _with_times(frame, settings, {"listed": _listed_items(frame, settings)})
+    rows = _with_times(frame, settings, {"listed": listed_items(frame, settings)})
     sizes = sql.size(rows["listed"])
     blanks = sql.size(sql.filter("listed", lambda item: ~is_filled(item)))
     figures = _count(
@@ -192,12 +198,6 @@ def _split_rows(frame: DataFrame, settings: _Settings) -> Grouped:
         earlier = sql.filter("items", lambda _: sql.col("time") < cutoff)
         baskets = baskets.withColumn("earlier", earlier)
     return Grouped(baskets, figures)
-
-
-def _listed_items(frame: DataFrame, settings: _Settings) -> Column:
-    at_spaces = getattr(settings, "tokenizer", None) == "whitespace"
-    delimiter = None if at_spaces else settings.delimiter.replace("\\t", "\t")
-    return listed_ids(frame, settings.text_column, delimiter)
 
 
 def _tidy(items: Column, settings: _Settings) -> Column:

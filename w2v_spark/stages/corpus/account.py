@@ -69,7 +69,9 @@ def _check_encoding(figures: dict[str, int], max_share: float) -> None:
     remedy = "Save the input as UTF-8, or give its --encoding, such as UTF-16, windows-1252 or Big5"
     if unreadable > max_share * max(figures["tokens"], unreadable):
         raise UserError(
-            f"{finding}. {remedy}. If it is only damaged, raise --max-unreadable-share."
+            f"{finding}. {remedy}. If the files are Parquet with no extension, as Hive writes "
+            "them, give --format parquet. If the text is only damaged, raise "
+            "--max-unreadable-share."
         )
     if unreadable:
         log.warning("%s. If that is more than stray damage: %s.", finding, remedy)

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from w2v_spark.model import Model
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.stages.items.item_table import check_descriptions, described_by, read_item_table
+from w2v_spark.stages.read.ids import id_column, listed_items
 
 if TYPE_CHECKING:
     from w2v_spark.settings import Settings
@@ -23,7 +24,9 @@ _WORDS_IN_A_ROW = 50_000
 def find_descriptions(lines: DataFrame, settings: "Settings") -> DataFrame | None:
     """`word`, then any of `name`, `category` and `family`. A word may have many rows."""
     if settings.item_table:
-        return read_item_table(lines.sparkSession, settings)
+        return read_item_table(
+            lines.select(sql.explode(_ids_of(lines, settings)).alias("id")), settings
+        )
     columns = {role: name for role, name in settings.described_columns.items() if name}
     if not columns:
         return None
@@ -61,6 +64,13 @@ def digest_of(rows: DataFrame) -> str:
     """It changes with the rows, but not with their order."""
     total = sql.sum(sql.xxhash64(sql.to_json(sql.struct("*"))).cast("decimal(38)"))
     return str(rows.agg(total).collect()[0][0])
+
+
+def _ids_of(lines: DataFrame, settings: "Settings") -> Column:
+    """An array of the ids in each row of the input."""
+    named = {role: getattr(settings, f"{role}_column") for role in ("item", "source", "target")}
+    ids = [id_column(lines, name, f"--{role}-column") for role, name in named.items() if name]
+    return sql.array(*ids) if ids else listed_items(lines, settings)
 
 
 def _words(spark: SparkSession, model: Model) -> DataFrame:

@@ -2,17 +2,19 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.types import ArrayType
+from pyspark.sql.types import ArrayType, AtomicType
 
 from w2v_spark.errors import UserError
+from w2v_spark.model.id_columns import id_column_among, is_id_heading
 from w2v_spark.stages.read.columns import find_name, if_misread, listed, plain, quoted
 from w2v_spark.stages.read.failures import plain_read_errors
-from w2v_spark.stages.read.findings import Source
 from w2v_spark.stages.read.ids import id_column
+from w2v_spark.stages.read.nested import with_nested_fields
 from w2v_spark.stages.read.source import open_source, written_by
 
 if TYPE_CHECKING:
@@ -26,8 +28,8 @@ _ID_OPTION = "id-column"
 _SETTINGS_AS_OPTIONS = ("format", "separator", "encoding")
 
 
-def read_item_table(spark: SparkSession, settings: "Settings") -> DataFrame:
-    """`word`, then any of `name`, `category` and `family`.
+def read_item_table(known: DataFrame, settings: "Settings") -> DataFrame:
+    """`word`, then any of `name`, `category` and `family`. `known` has the input's ids, as `id`.
 
     The table is read as its own options and the defaults say. If it cannot be, what its options
     leave unset is taken from the input's, since the two often come from one export.
@@ -35,12 +37,12 @@ def read_item_table(spark: SparkSession, settings: "Settings") -> DataFrame:
     failures = []
     for source in _ways_to_read(settings):
         try:
-            table = open_source(spark, source, written_by(settings), otherwise="csv")
+            table = open_source(known.sparkSession, source, written_by(settings), otherwise="csv")
         except UserError as error:
             failures.append((False, error))
             continue
         try:
-            descriptions = _descriptions(table, settings)
+            descriptions = _descriptions(table.frame, known, settings)
             garbled = check_descriptions(descriptions, settings)
         except UserError as error:
             failures.append((len(table.frame.columns) > 1, error))
@@ -59,7 +61,10 @@ def described_by(table: DataFrame, key: str, columns: dict[str, str]) -> DataFra
     def text(role: str, name: str) -> Column:
         name = find_name(table, name, f"--{role}-column")
         if isinstance(table.schema[name].dataType, ArrayType):
-            joined = sql.array_join(table[quoted(name)].cast("array<string>"), ", ")
+            parts = table[quoted(name)].cast("array<string>")
+            if role == "category":
+                parts = sql.transform(parts, lambda part: sql.regexp_replace(part, ",", r"\\,"))
+            joined = sql.array_join(parts, ", ")
             return sql.when(joined != "", joined)
         return id_column(table, name, f"--{role}-column")
 
@@ -114,8 +119,9 @@ def _own_options(settings: "Settings") -> dict[str, str]:
     return {_ID_OPTION if name == "id_column" else name: value for name, value in options.items()}
 
 
-def _descriptions(source: Source, settings: "Settings") -> DataFrame:
-    table = source.frame
+def _descriptions(table: DataFrame, known: DataFrame, settings: "Settings") -> DataFrame:
+    given = _own_options(settings).get(_ID_OPTION)
+    table = with_nested_fields(table, settings.described_columns | {"id": given})
     present = list(map(plain, table.columns))
     named = settings.described_columns
     columns = {role: name or role for role, name in named.items() if name or role in present}
@@ -125,24 +131,28 @@ def _descriptions(source: Source, settings: "Settings") -> DataFrame:
             f"one of {listed(table.columns)}.{if_misread(table)}"
         )
     taken = {find_name(table, name, f"--{role}-column") for role, name in columns.items()}
-    return described_by(table, _id_name(source, taken, settings), columns)
+    key = (
+        find_name(table, given, _OPTIONS + _ID_OPTION)
+        if given
+        else _id_name(table, taken, known, settings)
+    )
+    return described_by(table, key, columns)
 
 
-def _id_name(source: Source, taken: set[str], settings: "Settings") -> str:
-    """The column given, the one named as --item-column, or else the first that is not `taken`."""
-    table = source.frame
-    if given := _own_options(settings).get(_ID_OPTION):
-        return find_name(table, given, _OPTIONS + _ID_OPTION)
-    by_plain = {plain(name): name for name in table.columns}
-    if settings.item_column and plain(settings.item_column) in by_plain:
-        return by_plain[plain(settings.item_column)]
-    others = [name for name in table.columns if name not in taken] or table.columns
-    # The first is no guide if it is pandas' row number, or if Spark has sorted JSON's keys.
-    if "id" in by_plain and (others[0] == "_c0" or source.is_sorted):
-        return by_plain["id"]
-    if len(others) > 1:
-        log.info("Taking the item table's ids from %r (see %s)", others[0], _OPTIONS + _ID_OPTION)
-    return others[0]
+def _id_name(table: DataFrame, taken: set[str], known: DataFrame, settings: "Settings") -> str:
+    def count_known(names: Sequence[str]) -> list[int]:
+        values = sql.array(*(id_column(table, name, "--item-table") for name in names))
+        cells = table.select(sql.posexplode(values).alias("place", "id")).distinct()
+        with plain_read_errors():
+            counts = cells.join(known.distinct(), "id").groupBy("place").count().collect()
+        return [{row[0]: row[1] for row in counts}.get(place, 0) for place in range(len(names))]
+
+    names = [field.name for field in table.schema if isinstance(field.dataType, AtomicType)]
+    own = [name for name in names if name not in taken or is_id_heading(name, settings.item_column)]
+    remedy = f"Name it with {_OPTIONS}{_ID_OPTION}."
+    name = id_column_among(own or table.columns, settings.item_column, count_known, remedy)
+    log.info("Taking the item table's ids from %r", name)
+    return name
 
 
 def _about_item_table(message: str) -> str:

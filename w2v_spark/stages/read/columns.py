@@ -9,6 +9,7 @@ from pyspark.sql.types import (
     NullType,
     NumericType,
     StringType,
+    StructType,
 )
 
 from w2v_spark.errors import UserError
@@ -53,14 +54,14 @@ def items_name(frame: DataFrame, name: str | None) -> str:
 
 
 def no_column(frame: DataFrame, problem: str, flag: str) -> UserError:
-    remedy = f"Set {flag} to one of the columns found: {listed(frame.columns)}."
+    remedy = f"Set {flag} to one of the columns found: {listed(_nested_names(frame.schema))}."
     return UserError(f"{problem}. {remedy}{if_misread(frame)}")
 
 
 def if_misread(frame: DataFrame) -> str:
     """A sentence to add, for the user who does not recognize the frame's columns."""
     if frame.columns == ["value"]:
-        return " If this is not plain text, give its --format."
+        return " If this is not plain text, give its format, such as --format parquet."
     if frame.columns and isinstance(frame.schema[0].dataType, StringType):
         return (
             " If that is not a CSV file's header, delete any title above it, check --separator, "
@@ -86,6 +87,17 @@ def plain(name: str) -> str:
 
 def listed(names: list[str]) -> str:
     return ", ".join(f"{name!r:.80}" for name in names[:50]) + (", ..." if names[50:] else "")
+
+
+def _nested_names(kind: DataType, prefix: str = "") -> list[str]:
+    """The names of all fields that hold no further ones."""
+    if isinstance(kind, ArrayType):
+        return _nested_names(kind.elementType, prefix)
+    if not isinstance(kind, StructType):
+        return [prefix.removesuffix(".")]
+    return [
+        name for field in kind for name in _nested_names(field.dataType, f"{prefix}{field.name}.")
+    ]
 
 
 def _default_name(frame: DataFrame, numbers: type[DataType]) -> str:

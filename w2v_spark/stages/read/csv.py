@@ -86,7 +86,8 @@ def _check_header(file: str, names: list[str], options: dict[str, str]) -> None:
     if any(mark in name for name in names for mark in "\0\ufffd"):
         raise UserError(
             f"{name_of(file)} is not {options.get('encoding', 'UTF-8')}. "
-            "Save it as UTF-8, or give its --encoding, such as UTF-16 or windows-1252."
+            "Save it as UTF-8, or give its --encoding, such as UTF-16 or windows-1252. "
+            "If it is Parquet with no extension, give --format parquet."
         )
     if names[0].lower().startswith("sep="):
         raise UserError(

@@ -9,12 +9,9 @@ from w2v_spark.errors import UserError
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """`is_sorted` says that the columns stand in the order of their names, not of the file."""
-
     frame: DataFrame
     malformed_rows: int = 0
     warnings: list[str] = field(default_factory=list)
-    is_sorted: bool = False
 
 
 def tolerate(malformed: int, rows: int, max_share: float, fault: str, remedy: str) -> str:

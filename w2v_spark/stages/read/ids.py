@@ -1,11 +1,17 @@
 """Ids as text: from a column of single ids, of arrays, or of lines that list them."""
 
+from typing import TYPE_CHECKING
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import ArrayType, DataType, FractionalType, MapType, NumericType, StructType
 
 from w2v_spark.errors import UserError
 from w2v_spark.stages.read.columns import find_name, items_name, quoted
+
+if TYPE_CHECKING:
+    from w2v_spark.settings import Settings
+    from w2v_spark.settings.baskets import BasketSourceSettings
 
 _HASH_RANGE = 1 << 30
 # A list as JSON or Python writes it, which is how pandas saves one in CSV.
@@ -32,9 +38,11 @@ def as_in(frame: DataFrame, name: str, ids: Column) -> Column:
     return ids.cast(frame.schema[name].dataType).alias(name)
 
 
-def listed_ids(frame: DataFrame, name: str | None, delimiter: str | None) -> Column:
-    """An array for each row. A line is split at `delimiter`, or without one at white space."""
-    name = items_name(frame, name)
+def listed_items(frame: DataFrame, settings: "Settings | BasketSourceSettings") -> Column:
+    """An array for each row. A line is split at --delimiter, or at white space."""
+    at_spaces = getattr(settings, "tokenizer", None) == "whitespace"
+    delimiter = None if at_spaces else settings.delimiter.replace("\\t", "\t")
+    name = items_name(frame, settings.text_column)
     column, kind = frame[quoted(name)], frame.schema[name].dataType
     if isinstance(kind, ArrayType) and isinstance(element := kind.elementType, FractionalType):
         ids = sql.transform(column, lambda number: _as_text(number, element))

@@ -1,5 +1,6 @@
-"""Parquet files, including those with the nanosecond times that pandas writes and Spark refuses."""
+"""Parquet files, including those with types that Spark refuses: nanosecond times and UUIDs."""
 
+import logging
 from collections import defaultdict
 from contextlib import suppress
 from functools import reduce
@@ -19,6 +20,9 @@ from w2v_spark.spark.hadoop import hadoop_storage
 from w2v_spark.stages.read.columns import quoted
 from w2v_spark.stages.read.files import Listing
 
+log = logging.getLogger(__name__)
+
+_UUID = pa.binary(16)
 # A file ends with its footer, the footer's length in 4 bytes, and "PAR1".
 _TRAILER_BYTES = 8
 # The types by which Spark reads Parquet's unsigned numbers.
@@ -47,18 +51,31 @@ def read_parquet(listing: Listing, options: dict[str, str]) -> DataFrame:
 
 
 def _read(listing: Listing, schema: pa.Schema, options: dict[str, str]) -> DataFrame:
-    """Nanoseconds are read as numbers, then made times. A column with no Spark type is left out."""
-    stored, times = StructType(), {}
+    """Nanoseconds are read as numbers and made times, and UUIDs as bytes and made text."""
+    stored, converted = StructType(), {}
     for field in schema:
         kind = _SIGNED.get(field.type, field.type)
         if pa.types.is_timestamp(kind) and kind.unit == "ns":
-            times[field.name] = _as_time(field.name, has_zone=kind.tz is not None)
-        if field.name in times or pa.types.is_duration(kind):
+            converted[field.name], kind = _as_time(field.name, kind.tz is not None), pa.int64()
+        elif kind == _UUID:
+            converted[field.name], kind = _as_uuid(field.name), pa.binary()
+        elif pa.types.is_duration(kind):
             kind = pa.int64()
         if not pa.types.is_time(kind) and not pa.types.is_null(kind):
             with suppress(TypeError):
                 stored.add(field.name, from_arrow_type(kind, prefer_timestamp_ntz=True))
-    return listing.reader(options).schema(stored).parquet(*listing.patterns).withColumns(times)
+        if field.name not in stored.names and not pa.types.is_null(kind):
+            log.warning(
+                "Spark cannot read the column %r, of the type %s, so it is left out. If it is "
+                "needed, save it as text.",
+                *(field.name, field.type),
+            )
+    return listing.reader(options).schema(stored).parquet(*listing.patterns).withColumns(converted)
+
+
+def _as_uuid(name: str) -> Column:
+    digits = sql.lower(sql.hex(quoted(name)))
+    return sql.regexp_replace(digits, "^(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
 
 
 def _as_time(name: str, has_zone: bool) -> Column:
@@ -71,7 +88,8 @@ def _as_time(name: str, has_zone: bool) -> Column:
 def _arrow_schema(footer: bytes) -> pa.Schema:
     # PyArrow gives Parquet's old INT96 times, which Spark reads, as nanoseconds unless told not to.
     file = pq.ParquetFile(pa.BufferReader(footer), coerce_int96_timestamp_unit="us")
-    return file.schema_arrow.remove_metadata()
+    uuids = {column.path for column in file.schema if column.logical_type.type == "UUID"}
+    return pa.schema((it.name, _UUID if it.name in uuids else it.type) for it in file.schema_arrow)
 
 
 def _footers(listing: Listing) -> dict[str, bytes]:

@@ -146,7 +146,7 @@ def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: f
     if not fields:
         raise UserError(f"The input has no line that is a JSON object, so 0 tokens. {remedy}.")
     if _CORRUPT not in frame.columns:
-        return Source(frame, is_sorted=True)
+        return Source(frame)
     # Spark refuses a query on the corrupt records alone.
     counts = map(sql.count, (sql.lit(1), frame[_CORRUPT], frame[quoted(fields[0])]))
     # A regular expression also replaces invalid bytes, which Spark Connect could not send.
@@ -154,4 +154,4 @@ def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: f
     rows, malformed, _, example = frame.agg(*counts, sql.min(shown)).collect()[0]
     fault = f"like {example!r:.60}, they are not valid JSON, and count as empty"
     warning = tolerate(malformed, rows, max_malformed_share, fault, remedy)
-    return Source(frame.drop(_CORRUPT), malformed, [warning], is_sorted=True)
+    return Source(frame.drop(_CORRUPT), malformed, [warning])

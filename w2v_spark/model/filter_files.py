@@ -1,0 +1,128 @@
+"""The files of `--only` and `--exclude`. They are read without Spark, as a query has none."""
+
+import csv
+import logging
+import re
+from collections.abc import Sequence
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from w2v_spark import storage
+from w2v_spark.core.text.buffers import strings
+from w2v_spark.errors import UserError
+from w2v_spark.model.arguments import as_word
+from w2v_spark.model.contents import Contents
+from w2v_spark.model.id_columns import id_column_among, is_id_heading
+from w2v_spark.model.selection import marked_rows
+from w2v_spark.storage.table_formats import refuse_table_files
+from w2v_spark.storage.texts import read_lines
+
+log = logging.getLogger(__name__)
+
+_Columns = dict[str, list[str]]
+
+
+def read_ids(model: Contents, path: str, flag: str) -> list[str]:
+    """The ids in a text file of one a line, or in a CSV, TSV or Parquet table."""
+    ending = path.partition("?")[0].rpartition(".")[2].lower()
+    if ending == "parquet" or storage.kind(path) == "folder":
+        columns = _parquet_columns(path)
+    else:
+        lines = [line for line in read_lines(path, "list of ids") if line.strip()]
+        is_table = ending in ("csv", "tsv") and lines
+        columns = _csv_columns(model, lines, ending, path) if is_table else {"id": lines}
+    return chosen_ids(model, columns, flag)
+
+
+def chosen_ids(model: Contents, columns: _Columns, source: str) -> list[str]:
+    """The values of the column that holds the ids. A list that can change nothing is reported."""
+
+    def ids_in(name: str) -> list[str]:
+        ids = [value.strip() for value in columns[name] if value.strip()]
+        # One missing value makes pandas save 34 as 34.0.
+        return [
+            id_[:-2] if re.fullmatch(r"\d+\.0", id_) and not _known(model, [id_]) else id_
+            for id_ in ids
+        ]
+
+    trained = model.record.settings.get("item_column")
+    name = id_column_among(
+        list(columns),
+        trained,
+        lambda names: [_known(model, ids_in(name)) for name in names],
+        f"In {source}, rename that column to {trained or 'id'!r}, or save it alone.",
+    )
+    if not (ids := ids_in(name)):
+        log.warning("There are no ids in %s. Check that it was saved whole.", source)
+    elif not marked_rows(model, ids).any():
+        log.warning(
+            "The model has none of the ids of %s, such as %r; its own are like %r. "
+            "Check their spelling, and name their column %r.",
+            *(source, ids[-1], model.word_array[0].as_py(), trained or "id"),
+        )
+    return ids
+
+
+def _known(model: Contents, ids: Sequence[str]) -> int:
+    """How many distinct ids of the model these are. Names do not count."""
+    return int(np.count_nonzero(model._lookup.rows_of(strings(set(ids))) >= 0))
+
+
+def _csv_columns(model: Contents, lines: list[str], ending: str, path: str) -> _Columns:
+    separator = "\t" if ending == "tsv" else max(",;\t|", key=lines[0].count)
+    if named := re.fullmatch(r'(?i)"?sep=(.)"?', lines[0]):  # As Excel takes it.
+        separator, lines = named[1], lines[1:] or ["id"]
+    try:
+        first, *rows = csv.reader(lines, delimiter=separator, strict=True)
+    except csv.Error as error:
+        raise UserError(
+            f"The list of ids {storage.redact(path)} is not CSV: {error}. Mend its quotes, "
+            "or give a .txt file with an id on each line."
+        ) from None
+    trained = model.record.settings.get("item_column")
+    is_header = not first[0].strip() or any(is_id_heading(cell, trained) for cell in first)
+    # A heading is no number, and no id or name of the model.
+    is_data = (
+        any(re.fullmatch(r"[-\d., ]+", cell) for cell in first) or marked_rows(model, first).any()
+    )
+    if not is_header and (is_data or len(first) == 1):
+        rows = [first, *rows]
+        # With no header the ids come first, unless that column has none.
+        first = ["id", *(f"column {place + 1}" for place in range(1, len(first)))]
+    return {name: [row[at] for row in rows if at < len(row)] for at, name in enumerate(first)}
+
+
+def _parquet_columns(path: str) -> _Columns:
+    shown, files = storage.redact(path), [path]
+    if storage.kind(path) != "file":
+        names = sorted(storage.list_files(path))
+        visible = (name for name in names if not any(p[0] in "._" for p in name.split("/")))
+        files = [storage.join(path, name) for name in visible]
+    if not files:
+        raise UserError(f"There is no list of ids at {shown}. Give a file, or a Parquet folder.")
+    refuse_table_files(
+        files,
+        "Save its ids in a file of their own, or give the table's top folder to a bulk job, which "
+        "reads it through Spark.",
+    )
+    columns: _Columns = {}
+    for file in files:
+        try:
+            table = storage.read_table(file)
+        except (ValueError, pa.ArrowException):
+            raise UserError(
+                f"{storage.redact(file)} is not Parquet. Give a Parquet table, or one text file."
+            ) from None
+        for name in table.column_names:
+            values = table[name].drop_null().to_pylist()
+            columns.setdefault(name, []).extend(map(_as_id, values))
+    return columns
+
+
+def _as_id(value: object) -> str:
+    if isinstance(value, bytes):
+        # An older PyArrow gives a UUID as its bytes.
+        return str(UUID(bytes=value)) if len(value) == 16 else value.decode(errors="replace")
+    return as_word(value) if isinstance(value, float) and value.is_integer() else str(value)
