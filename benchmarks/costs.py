@@ -125,7 +125,7 @@ def _on_spark(bench, folder, words=(100_000, 2_000_000), size=400 << 20):
             return np.array([time.perf_counter() - started - rounds, time.process_time() - cpu])
 
         def megabytes(count):
-            return Parcels.numbers(spark, count, 1).map(lambda n: (n, np.full(1 << 20, n, "u1")))
+            return Parcels.numbers(spark, count, 1).map(lambda n: (n, np.ones(1 << 20, "u1")))
 
         def shuffle():
             sent = megabytes(size >> 20).map(lambda item: (item[0] % 2, *item))

@@ -114,13 +114,14 @@ def time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
     from w2v_spark.core.plan.schedule import Plan
     from w2v_spark.core.round.train import train_chunks
     from w2v_spark.core.sgd.huffman import huffman_tree
+    from w2v_spark.core.sgd.objectives import whole_tables
     from w2v_spark.core.sgd.replica import Replica
-    from w2v_spark.core.sgd.tables import Prediction, Tables
+    from w2v_spark.core.sgd.tables import Prediction
 
     form = Prediction(
         architecture, objective, WINDOW, negative=NEGATIVE, sample=sample, sample_formula="word2vec"
     )
-    task = Tables.of(form, counts, huffman_tree(counts) if objective == "hierarchical" else None)
+    task = whole_tables(form, counts, huffman_tree(counts) if objective == "hierarchical" else None)
     replica = Replica.of(Layout(len(counts), len(counts), dim).initial_matrix(1))
     plan = Plan(1, 1, 1, 1, warmup_tokens=0, learning_rate=0.025, kernel=kernel)
     (round_,) = plan.schedule()

@@ -1,4 +1,8 @@
-"""word2vec and product2vec on Apache Spark."""
+"""word2vec, product2vec and node2vec on Apache Spark.
+
+`train` makes a `Model` from a DataFrame and `Settings`, and `load` opens a saved one. `embed`,
+`recommend` and `neighbors` apply it on Spark. `evaluate` and `compare` score it.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,6 +13,8 @@ __all__ = [
     "Model",
     "Settings",
     "UserError",
+    "compare",
+    "dry_run",
     "embed",
     "evaluate",
     "load",
@@ -19,9 +25,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from w2v_spark.bulk import embed, neighbors, recommend
+    from w2v_spark.comparing import compare
     from w2v_spark.errors import GateError, UserError
     from w2v_spark.model import Model, load
-    from w2v_spark.pipeline import train
+    from w2v_spark.pipeline import dry_run, train
     from w2v_spark.settings import Settings
     from w2v_spark.stages.baskets.evaluate import evaluate
 
@@ -31,6 +38,8 @@ _HOMES = {
     "Model": "model",
     "Settings": "settings",
     "UserError": "errors",
+    "compare": "comparing",
+    "dry_run": "pipeline",
     "embed": "bulk",
     "evaluate": "stages.baskets.evaluate",
     "load": "model",

@@ -17,7 +17,7 @@ from w2v_spark.model.recommend.rules import ListRules, Rules
 from w2v_spark.model.selection import allowed_rows
 from w2v_spark.settings.baskets import BasketSourceSettings, GroupingSettings
 from w2v_spark.spark.session import session_of
-from w2v_spark.stages.apply.embed import with_vectors
+from w2v_spark.stages.apply.embed import as_features, with_vectors
 from w2v_spark.stages.apply.neighbors import nearest_words
 from w2v_spark.stages.apply.queries import queries_of
 from w2v_spark.stages.apply.recommend import answer_queries, bought_with
@@ -48,12 +48,25 @@ def embed(
     output_column: str = "vector",
     matrix: Matrix = "input",
     observation: Observation | None = None,
+    features: bool = False,
     **grouping: Any,
 ) -> DataFrame:
-    """The frame with the mean vector of each text, token array or basket; null if none is known.
+    """The frame with the mean vector of each text, token array or basket.
 
-    `grouping` takes the settings with which `train` makes baskets, such as `basket_column`.
-    After an action, `observation` has the counts of rows and tokens.
+    Args:
+        model: What `train` or `load` returned.
+        frame: The rows to embed.
+        column: The column of text or of arrays. Unset: `text`, or the only one that fits.
+        pooling: "mean", or "weighted" to let frequent words count for less.
+        output_column: The name of the new column.
+        features: Make Spark ML vectors, with zeros for a row that has no known word. Otherwise the
+            column has arrays of floats, with null for such a row.
+        matrix: The vectors to use: "input", "output" or "sum".
+        observation: After an action, it has the counts of rows and tokens.
+        grouping: `where`, and the settings with which `train` makes baskets.
+
+    Example:
+        >>> w2v_spark.embed(shop, lines, basket_column="order", item_column="sku", features=True)
     """
     _check_model(model)
     session_of(frame)
@@ -65,7 +78,9 @@ def embed(
         frame, text = with_baskets(frame, settings)
     else:
         text = text_column(frame, settings.text_column)
-    return with_vectors(frame, text, model.with_matrix(matrix), pooling, output_column, observation)
+    model = model.with_matrix(matrix)
+    rows = with_vectors(frame, text, model, pooling, output_column, observation)
+    return as_features(rows, output_column, model.dim) if features else rows
 
 
 def recommend(
@@ -82,12 +97,25 @@ def recommend(
     weight_column: str | None = None,
     **options: Any,
 ) -> DataFrame:
-    """`k` rows for each basket or customer of the frame or, given a session, for each item.
+    """A DataFrame with `k` rows for each basket or customer, or for each item of the model.
 
-    `column` holds arrays of ids, maps from id to weight, or histories: arrays of orders, the
-    oldest first. For order lines, give `basket_column`, `item_column` and the like, as to `train`.
-    With `skip_unknown`, a basket with no known item gets the best sellers. `repeats`, `variety`
-    and the other rules are those of `Model.recommend`.
+    Args:
+        model: What `train` or `load` returned.
+        frame: Baskets or order lines. Given a SparkSession, each item is a basket of its own.
+        column: It holds arrays of ids, maps from id to weight, or histories: arrays of orders, the
+            oldest first.
+        k: The length of each list.
+        popularity: From 0 to 2: how far to favour best sellers. Unset: as fitted in training.
+        only: The only ids that may be listed: a list, or a DataFrame with a column of them.
+        exclude: Ids that are never listed, likewise.
+        category: List only the items of this category, or of any of these.
+        skip_unknown: Give the best sellers to a basket with no known item.
+        weight_column: In order lines: how much each line counts.
+        options: `basket_column`, `item_column` and the like, as for `train`. Also `repeats`,
+            `variety` and the other rules of `Model.recommend`.
+
+    Example:
+        >>> w2v_spark.recommend(shop, lines, basket_column="order", item_column="sku", k=3)
     """
     listing = {name: options[name] for name in options if name in ListRules.__annotations__}
     grouping = {name: options[name] for name in options if name not in listing}
@@ -123,10 +151,21 @@ def neighbors(
     matrix: Matrix = "input",
     search: Method = "auto",
 ) -> DataFrame:
-    """The `k` nearest words of every word. The rules choose what may be listed as a neighbour.
+    """A DataFrame with the `k` nearest words of every word, by cosine.
 
-    `search` is "exact", "approximate", which finds at least 95% of the true neighbours, or "auto",
-    which is exact while that is quick.
+    Args:
+        model: What `train` or `load` returned.
+        spark: The session that does the work.
+        k: The neighbours of each word.
+        only: The only ids that may be listed: a list, or a DataFrame with a column of them.
+        exclude: Ids that are never listed, likewise.
+        category: List only the items of this category, or of any of these.
+        matrix: The vectors to compare: "input", "output" or "sum".
+        search: "exact"; "approximate", which finds at least 95% of the true neighbours; or
+            "auto", which is exact while that is quick.
+
+    Example:
+        >>> w2v_spark.neighbors(shop, spark, k=3)
     """
     check_choice("search", search, Method)
     _check_model(model)

@@ -2,7 +2,14 @@
 
 
 class UserError(ValueError):
-    """A mistake in the settings or the input. The message names the cause and the remedy."""
+    """A mistake in the settings or the input. The message names the cause and the remedy.
+
+    Example:
+        >>> try:
+        ...     w2v_spark.Settings(dim=0)
+        ... except w2v_spark.UserError as error:
+        ...     print(error)
+    """
 
 
 class DeadEndError(UserError):
@@ -14,4 +21,12 @@ class NothingToLearnError(UserError):
 
 
 class GateError(RuntimeError):
-    """The trained model missed a quality gate, and was not published."""
+    """The trained model missed a quality gate, such as `min_hit_rate`, and was not published.
+
+    Example:
+        >>> gated = w2v_spark.Settings(basket_column="order", item_column="sku", min_vocab=5000)
+        >>> try:
+        ...     w2v_spark.train(lines, gated)
+        ... except w2v_spark.GateError as error:
+        ...     print(error)
+    """

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 from pyspark.sql import DataFrame
 
@@ -13,8 +13,8 @@ from w2v_spark.model import Model
 from w2v_spark.model.folder.publishing import finish_publishing
 from w2v_spark.run.learned import AlreadyLearned, Learned
 from w2v_spark.run.origin import Origin
-from w2v_spark.run.outcome import Outcome
-from w2v_spark.run.progress import log_round
+from w2v_spark.run.outcome import Estimate, Outcome
+from w2v_spark.run.progress import Progress, calling_back, log_round, showing_logs
 from w2v_spark.run.refine import refine
 from w2v_spark.run.start import Start
 from w2v_spark.settings import Settings
@@ -37,16 +37,60 @@ _LEARNED = (
 )
 
 
-def train(dataframe: DataFrame, settings: Settings | None = None) -> Model:
-    """Train on a DataFrame, in its own Spark session. With `settings.output`, also publish."""
+def train(
+    dataframe: DataFrame,
+    settings: Settings | None = None,
+    *,
+    on_round: Callable[[Progress], object] | None = None,
+    progress: bool = True,
+) -> Model:
+    """Train on a DataFrame, in its own Spark session, and return the model.
+
+    Args:
+        dataframe: Text, order lines, baskets or edges. The settings name its columns.
+        settings: What to train and how. With an `output`, the model is also published there.
+        on_round: Called after each round with its figures: `round`, `rounds`, `loss`,
+            `learning_rate`, `tokens`, `seconds`, `share_done` and `seconds_left`.
+        progress: Show the account of the input, the plan and each round on standard error.
+            A level that you have set on the logger `w2v_spark` holds in any case.
+
+    Example:
+        >>> settings = w2v_spark.Settings(basket_column="order", item_column="sku")
+        >>> losses = []
+        >>> shop = w2v_spark.train(lines, settings, on_round=lambda now: losses.append(now.loss))
+    """
+    with showing_logs() if progress else nullcontext():
+        model = run(
+            dataframe, _checked(settings), calling_back(on_round) if on_round else log_round
+        ).model
+    assert model is not None
+    return model
+
+
+def dry_run(dataframe: DataFrame, settings: Settings | None = None) -> Estimate | None:
+    """Read and count the data, and say what `train` would do and need. Nothing is written.
+
+    The result prints as the plan, and has `words`, `tokens`, `epochs`, `partitions`, `rounds`,
+    `parameters`, `seconds`, `driver_bytes` and `task_bytes`. It is None if an update would have
+    nothing new to learn. A run that would not fit raises `UserError`.
+
+    Args:
+        dataframe: As for `train`.
+        settings: As for `train`.
+
+    Example:
+        >>> w2v_spark.dry_run(lines, w2v_spark.Settings(basket_column="order", item_column="sku"))
+    """
+    return run(dataframe, _checked(settings), dry_run=True).estimate
+
+
+def _checked(settings: Settings | None) -> Settings:
     if not isinstance(settings, Settings | None):
         raise UserError(
             f"The settings are a {type(settings).__name__}. Write w2v_spark.Settings(dim=100), "
             "or w2v_spark.Settings(**values) for a dictionary."
         )
-    model = run(dataframe, settings or Settings()).model
-    assert model is not None
-    return model
+    return settings or Settings()
 
 
 def run(
@@ -99,11 +143,11 @@ def _train(
     planner = Planner.of(settings, start, attempt.workers, attempt.loaded_bytes)
     plan = attempt.recovery.stored_plan or planner.plan()
     site = choose_site(planner, plan, places)
-    planner.announce(plan, site)
+    estimate = planner.announce(plan, site)
     source.check_room(len(start.vocabulary), attempt.workers.memory)
     review.check_vocabulary(len(start.vocabulary))
     if dry_run:
-        return Outcome("planned")
+        return Outcome("planned", estimate=estimate)
 
     work = None if site.on_driver else places.work
     cells = encode(corpus, start, plan, settings, work or places.passing, cleanup)

@@ -102,6 +102,18 @@ class Browser:
         self.send("Input.dispatchTouchEvent", type="touchStart", touchPoints=[middle])
         self.send("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
 
+    def hover(self, x, y):
+        self.send("Input.dispatchMouseEvent", type="mouseMoved", x=x, y=y)
+
+    def pinch(self, box, *widths):
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        for step, width in enumerate(widths):
+            fingers = [{"id": at, "x": x + (at - 0.5) * width, "y": y} for at in (0, 1)]
+            kind = "touchMove" if step else "touchStart"
+            self.send("Input.dispatchTouchEvent", type=kind, touchPoints=fingers)
+            self.value("0")
+        self.send("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
     def drag(self, box, right):
         for kind, shift in (("mousePressed", 0), ("mouseMoved", right), ("mouseReleased", right)):
             place = {"x": box["x"] + box["width"] / 2 + shift, "y": box["y"] + box["height"] / 2}

@@ -27,10 +27,12 @@ NAMES = {
     "B2": "RED TEA POT",
     "C3": "TEA POT STAND",
     "D4": "STEAM IRON",
+    "E5": "POPPY'S T-SHIRT",
 }
 SPELT = ["tiếng_việt", "电影", "nhất", "nhật", "nhẫn", "hòa", "strasse"]
-WORDS = [*MARKUP, *SPELT, *reversed(NAMES), *(f"word_number_{number}" for number in range(60))]
+WORDS = [*MARKUP, *SPELT, *reversed(NAMES), *(f"word_number_{number}" for number in range(70))]
 MODEL = random_model(WORDS, items=pa.table({"word": list(NAMES), "name": list(NAMES.values())}))
+LIMIT = "which has only the first 77 of 87 (see --words)"
 SPAN = "map.layout.xaxis.range[1] - map.layout.xaxis.range[0]"
 
 
@@ -60,7 +62,9 @@ def opened(tmp_path_factory):
     files = {"long" * 20: "nhất nhật 1\nnhất hòa 2\nnhất no 3", "q.txt": ": <i>\nA1 B2 C3 D4"}
     for name, content in files.items():
         (folder / name).write_text(content)
-    page = render_report(MODEL, "sample", evaluate=[str(folder / name) for name in files])
+    page = render_report(
+        MODEL, "sample", len(WORDS) - 10, evaluate=[str(folder / name) for name in files]
+    )
     (folder / "page.html").write_text(page)
     with chromium(folder / "profile") as browser:
         browser.open(folder / "page.html")
@@ -81,7 +85,7 @@ def search(page, typed):
 
 def test_the_report_works_offline_and_tokens_stay_text(page):
     assert [len(page.texts(f"#{chart} .point")) for chart in ("loss", "speed")] == [3, 4]
-    assert len(page.texts("#map .trace:first-child .point")) == len(WORDS)
+    assert len(page.texts("#map .trace:first-child .point")) == len(WORDS) - 10
     whole = page.value(SPAN)
     for word in MARKUP:
         assert search(page, word) == word
@@ -103,6 +107,9 @@ def test_the_report_works_offline_and_tokens_stay_text(page):
     [
         ("set of 3 cake tins", "SET OF 3  CAKE TINS"),
         ("tins  cake", "SET OF 3  CAKE TINS"),
+        ("poppy’s", "POPPY'S T-SHIRT"),
+        ("poppys tshirt", "POPPY'S T-SHIRT"),
+        ("“Tiếng Việt”,", "tiếng_việt"),
         ("b2", "RED TEA POT"),
         ("TIENG VIET", "tiếng_việt"),
         ("Nhật", "nhật"),
@@ -120,7 +127,7 @@ def test_the_search_finds_a_name_as_people_type_it(page, typed, word):
 
 def test_a_miss_leaves_nothing_of_the_last_find(page):
     search(page, "tea")
-    assert (search(page, "absent"), page.texts("#found")) == ("", ["Not on the map"])
+    assert (search(page, "absent"), page.texts("#found")) == ("", [f"Not on the map, {LIMIT}"])
     assert page.texts("aside li, #details") == [""]
 
 
@@ -147,6 +154,68 @@ def test_a_click_picks_the_label_or_the_point_under_it_and_a_wheel_zooms(page):
     whole = page.value(SPAN)
     page.send("Input.dispatchMouseEvent", type="mouseWheel", x=300, y=500, deltaX=0, deltaY=-100)
     assert page.value(f"new Promise((done) => setTimeout(() => done({SPAN}), 200))") < whole
+
+
+def test_a_partial_match_is_not_passed_off_as_the_item(page):
+    search(page, "tea pot")
+    assert page.texts("#found") == [f"No exact match on the map, {LIMIT}. Partial matches: 2"]
+    search(page, "red tea pot")
+    assert page.texts("#found") == ["1 on the map"]
+
+
+def test_a_neighbour_shows_its_id_and_says_if_it_is_off_the_map(page):
+    def notes_beside(test):
+        page.value(f"choose(points.find((point) => point.near.some(([word]) => {test})), false)")
+        return page.texts("#near .code")
+
+    assert "B2" in notes_beside("word === 'B2'")
+    assert (
+        notes_beside("!pointOf.has(word)").count("off the map")
+        == len(page.texts("#near :disabled"))
+        > 0
+    )
+
+
+def test_a_dot_wins_over_a_label_that_touches_it_and_the_tooltip_agrees(page):
+    dots, labels = (
+        page.boxes(f"#map {what}") for what in (".trace:first-child .point", ".textpoint text")
+    )
+    centres = [(dot["x"] + dot["width"] / 2, dot["y"] + dot["height"] / 2) for dot in dots]
+    covered = [
+        number
+        for number, (x, y) in enumerate(centres)
+        if any(it["left"] < x < it["right"] and it["top"] < y < it["bottom"] for it in labels)
+    ]
+    assert len(covered) >= 3
+    for number in covered[:5]:
+        page.hover(*centres[number])
+        assert page.texts("#tip:not([hidden])") == [NAMES.get(WORDS[number], WORDS[number])]
+        page.click(dots[number])
+        assert page.value("chosen.word") == WORDS[number]
+    x, y = max(centres, key=lambda centre: centre[1])
+    for below, tips in ((12, 1), (17, 0)):
+        page.hover(x, y + below)
+        assert len(page.texts("#tip:not([hidden])")) == tips
+
+
+def test_a_pinch_zooms_about_the_fingers_and_picks_nothing(page):
+    (box,), before = page.boxes("#map"), page.value("map.layout.xaxis.range")
+    page.pinch(box, 100, 200)
+    after = page.value("map.layout.xaxis.range")
+    assert np.diff(after) == pytest.approx(np.diff(before) / 2, rel=0.02)
+    assert np.mean(after) == pytest.approx(np.mean(before), abs=0.01)
+    assert page.texts("#chosen") == [""]
+
+
+def test_a_score_says_what_it_is_and_a_share_is_not_rounded_to_all():
+    result = {"file": "f", "kind": "pairs", "answered": 398, "total": 400, "coverage": 0.995}
+    baskets = {"method": "model", "k": 10, "hit_rate": 0.341, "ndcg": 0.1, "queries": 400}
+    stored = Manifest(baskets=[baskets | {"coverage": 0.99999}])
+    shop, pairs = (
+        table.rows[0].details for table in score_tables(stored, [result | {"score": 0.5}])
+    )
+    assert shop == "hit rate at 10 · NDCG 0.100 · coverage 99.9% · 400 questions"
+    assert pairs == "correlation · answered 398 of 400 (99.5%)"
 
 
 def test_a_drag_picks_nothing_and_a_tap_picks_a_label(page):

@@ -22,6 +22,7 @@ COMMANDS = {
     "similar": ("queries", "List the nearest words or items."),
     "analogy": ("queries", "A is to B as C is to what?"),
     "evaluate": ("evaluate", "Score a model on analogies and word pairs."),
+    "compare": ("compare", "Compare two models on the same questions."),
     "recommend": ("recommend", "Complete a basket, or every basket of a table."),
     "neighbors": ("bulk", "Write the nearest words of every word, on Spark."),
     "embed": ("bulk", "Write a vector for each row of text or basket, on Spark."),

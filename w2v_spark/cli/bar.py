@@ -28,6 +28,9 @@ def watching() -> Iterator[Callable[[State], None]]:
         line = bar.add_task("preparing", total=None, figures="")
 
         def show(state: State) -> None:
+            if not state.history:
+                bar.update(line, description="starting", total=1)
+                return
             now = Progress.of(state)
             bar.update(
                 line, description=now.stage, total=1, completed=now.share_done, figures=now.figures

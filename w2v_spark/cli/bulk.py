@@ -72,6 +72,10 @@ class EmbedSettings(VectorSettings, JobSettings, BasketSourceSettings):
     output_column: str = Field(
         default="vector", min_length=1, description="The name of the new column."
     )
+    features: bool = Field(
+        default=False,
+        description="Write Spark ML vectors, with zeros in place of null, for its estimators.",
+    )
 
 
 @with_flags(NeighborsSettings)
@@ -114,6 +118,7 @@ def embed_command(model: str, /, *, settings: EmbedSettings) -> None:
             output_column=settings.output_column,
             matrix=settings.matrix,
             observation=observation,
+            features=settings.features,
             **grouping_of(settings),
         )
         job.write(table)

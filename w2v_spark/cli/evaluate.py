@@ -11,6 +11,7 @@ from w2v_spark.model import load
 from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.model import Matrix
 from w2v_spark.model.recommend.metrics import score_lines
+from w2v_spark.model.scores.uncertainty import percent
 from w2v_spark.storage import redact
 
 _BASKETS = Parameter(group=Group("On baskets, with Spark"), negative=(), show_default=False)
@@ -111,4 +112,4 @@ def _score_cells(kind: str, result: dict[str, Any]) -> list[str]:
     measure, style = ("accuracy", ".1%") if kind == "analogy" else ("Spearman", ".3f")
     score = format(result["score"], style) if result["answered"] else "-"
     answered = f"{result['answered']:,} of {result['total']:,}"
-    return [measure, score, answered, f"{result['coverage']:.1%}"]
+    return [measure, score, answered, percent(result["coverage"])]

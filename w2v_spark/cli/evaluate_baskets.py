@@ -1,16 +1,18 @@
-"""`evaluate` on baskets, as a job on Spark."""
+"""`evaluate` and `compare` on baskets, as jobs on Spark."""
 
 import difflib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from w2v_spark.cli.list_rules import ListSettings
+from w2v_spark.comparing import Comparison, compare
 from w2v_spark.errors import UserError
 from w2v_spark.model import load
 from w2v_spark.model.folder.finding import read_record
 from w2v_spark.settings import Settings
 from w2v_spark.settings.baskets import BasketSourceSettings
-from w2v_spark.spark.hadoop import surely_local
+from w2v_spark.spark.hadoop import hadoop_storage, surely_local
 from w2v_spark.spark.session import spark_session
 from w2v_spark.stages.baskets.evaluate import check_request, evaluate
 from w2v_spark.stages.read.source import check_source, read_source
@@ -27,11 +29,11 @@ _FROM_TRAINING = (
 )
 
 
-def check_flags(flags: dict[str, Any]) -> None:
-    if unknown := flags.keys() - _FLAGS:
-        near = difflib.get_close_matches(min(unknown), _FLAGS, n=1)
+def check_flags(flags: dict[str, Any], command: str = "evaluate", known: set[str] = _FLAGS) -> None:
+    if unknown := flags.keys() - known:
+        near = difflib.get_close_matches(min(unknown), known, n=1)
         remedy = f"Did you mean --{near[0]}?" if near else "See its --help."
-        raise UserError(f"`evaluate` has no flag --{min(unknown)}. {remedy}".replace("_", "-"))
+        raise UserError(f"`{command}` has no flag --{min(unknown)}. {remedy}".replace("_", "-"))
 
 
 def evaluate_on_baskets(
@@ -40,14 +42,7 @@ def evaluate_on_baskets(
     listing = flags.keys() & ListSettings.model_fields.keys()
     rules = ListSettings(**{name: flags[name] for name in listing}).given_rules()
     flags = {name: flags[name] for name in flags.keys() - listing}
-    if not (config or flags.keys() & {"basket_column", "item_column", "baskets"}):
-        trained = record.settings if (record := read_record(model)) else {}
-        if not (trained.get("item_column") or trained.get("baskets")):
-            trained = {"baskets": True, "unordered": None}
-        if "order_column" in flags:
-            trained.pop("unordered", None)
-        flags = {n: trained[n] for n in _FROM_TRAINING if trained.get(n) is not None} | flags
-    settings = Settings.from_file(config, **flags) if config else Settings(**flags)
+    settings = _settings(model, config, flags)
     earlier = settings.model_copy(update={"input": training, "table": None}) if training else None
     for source in filter(None, (settings, earlier)):
         check_source(source)
@@ -57,3 +52,33 @@ def evaluate_on_baskets(
     with spark_session(settings.master, catalog=bool(settings.table)) as spark:
         past = read_source(spark, earlier) if earlier else None
         return evaluate(loaded or model, read_source(spark, settings), settings, past, **rules)
+
+
+def compare_with_baskets(
+    first: str,
+    second: str,
+    files: Sequence[str],
+    config: Path | None,
+    flags: dict[str, Any],
+    options: dict[str, Any],
+) -> Comparison:
+    check_flags(flags, "compare", _FLAGS - ListSettings.model_fields.keys() | {"repeats"})
+    check_source(settings := _settings(second, config, flags))
+    with (
+        spark_session(settings.master, catalog=bool(settings.table)) as spark,
+        hadoop_storage(spark),
+    ):
+        baskets = read_source(spark, settings)
+        return compare(first, second, files, baskets=baskets, settings=settings, **options)
+
+
+def _settings(model: str, config: Path | None, flags: dict[str, Any]) -> Settings:
+    """Where nothing names the baskets' columns, they are those that the model trained on."""
+    if not (config or flags.keys() & {"basket_column", "item_column", "baskets"}):
+        trained = record.settings if (record := read_record(model)) else {}
+        if not (trained.get("item_column") or trained.get("baskets")):
+            trained = {"baskets": True, "unordered": None}
+        if "order_column" in flags:
+            trained.pop("unordered", None)
+        flags = {n: trained[n] for n in _FROM_TRAINING if trained.get(n) is not None} | flags
+    return Settings.from_file(config, **flags) if config else Settings(**flags)

@@ -103,7 +103,7 @@ class Word2Vec(Estimator[Word2VecModel], Word2VecParams, MLReadable["Word2Vec"],
                 return untrained_model(tokens, Settings(**values), f"{name} is {idle}")
         settings = Settings(**values)
         try:
-            return train(tokens, settings)
+            return train(tokens, settings, progress=False)
         except NothingToLearnError:
             pass
         return untrained_model(tokens, settings, "no row has two words to learn from")

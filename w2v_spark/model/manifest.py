@@ -54,6 +54,7 @@ class HitRateChange:
     now: float
     previous: float
     standard_error: float
+    questions: int = 0
 
 
 _NESTED = {

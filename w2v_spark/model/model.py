@@ -29,6 +29,7 @@ from w2v_spark.model.recommend.scored import BEST_SELLER, NO_VOTER
 from w2v_spark.model.scores.evaluate import evaluate_file
 from w2v_spark.model.search import top_k, unit_rows
 from w2v_spark.model.selection import Choice, allowed_rows
+from w2v_spark.model.summary import as_html, facts_of
 
 Matrix = Literal["input", "output", "sum"]
 AnalogyMethod = Literal["3cosadd", "3cosmul"]
@@ -56,9 +57,16 @@ class _Direction(NamedTuple):
 
 
 class Model(Contents):
-    """Row `i` of each array belongs to `words[i]`. Training puts the most frequent word first.
+    """Vectors for words, items or nodes, as `train` and `load` return them. It needs no Spark.
 
-    Where a method takes `only`, `exclude` or `category`, it lists only what passes them all.
+    Row `i` of `vectors`, `output_vectors` and `counts` belongs to `words[i]`, and the most frequent
+    word comes first. `items` has the names and categories, and `manifest` says how the model was
+    made. An item may be given by its id or by its name.
+
+    Example:
+        >>> "TEA" in shop, len(shop), shop["TEA"].shape
+        >>> shop.most_similar("TEA", k=3)
+        >>> shop.recommend(["TEA", "POT"])
     """
 
     def __contains__(self, word: object) -> bool:
@@ -80,14 +88,25 @@ class Model(Contents):
     def __repr__(self) -> str:
         return f"<Model of {len(self):,} words in {self.dim} dimensions>"
 
+    def _repr_html_(self) -> str:
+        return as_html(facts_of(self))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text("\n".join(f"{name}: {fact}" for name, fact in facts_of(self).items()))
+
     def vector(self, word: Word) -> Floats:
-        """A copy of the word's vector. A word with none raises `UserError`, with near spellings."""
+        """A copy of the vector of a `word`. One with none raises `UserError`, with near spellings.
+
+        >>> shop.vector("TEA")
+        """
         return self._resolve(word)[0]
 
     def describe(self, word: Word) -> dict[str, Any]:
-        """The word as the model spells it, its count, and its columns in `items`.
+        """A `word` as the model spells it, its count, and its name and category if it has any.
 
         In a model with subwords, `composed` says whether its vector comes from them alone.
+
+        >>> shop.describe("TEA")["count"]
         """
         row = self._lookup.find(word)
         row = self._resolve(word)[1] if row is None else row
@@ -107,7 +126,18 @@ class Model(Contents):
         exclude: Choice = None,
         category: Choice = None,
     ) -> list[Match]:
-        """The words of highest cosine to positive minus negative, apart from the words given."""
+        """The words of highest cosine to positive minus negative, apart from the words given.
+
+        Args:
+            positive: A word, a vector, or several. A pair `(word, weight)` weighs one.
+            negative: The same, to subtract.
+            k: How many to list.
+            only: The only ids or names that may be listed.
+            exclude: Ids or names that are never listed.
+            category: List only the items of this category, or of any of these.
+
+        >>> shop.most_similar(["TEA", "CUP"], negative="JAM", k=3)
+        """
         allowed = allowed_rows(self, only, exclude, category)
         return self._nearest([self._combine(positive, negative)], k, allowed)[0]
 
@@ -120,22 +150,34 @@ class Model(Contents):
         exclude: Choice = None,
         category: Choice = None,
     ) -> list[list[Match]]:
-        """`most_similar` for each query, in one pass over the vectors."""
+        """`most_similar` for each of the `queries`, in one pass over the vectors.
+
+        `k`, `only`, `exclude` and `category` apply to all of them.
+
+        >>> shop.most_similar_batch(["TEA", "POT"], k=3)
+        """
         queries = [queries] if isinstance(queries, str | Real) else queries
         allowed = allowed_rows(self, only, exclude, category)
         return self._nearest([self._combine(query) for query in queries], k, allowed)
 
     def similarity(self, first: Terms, second: Terms) -> float:
-        """The cosine of two words, vectors or groups; 0 for a zero vector.
+        """The cosine of `first` and `second`: words, vectors or groups. It is 0 for a zero vector.
 
         A group is the mean of its words' unit vectors, so that each word counts alike.
+
+        >>> shop.similarity("TEA", ["POT", "CUP"])
         """
         return float(np.clip(self._combine(first).vector @ self._combine(second).vector, -1, 1))
 
     def analogy(
         self, a: Word, b: Word, c: Word, k: int = 10, method: AnalogyMethod = "3cosadd"
     ) -> list[Match]:
-        """`a` is to `b` as `c` is to each of these."""
+        """The `k` best answers to "`a` is to `b` as `c` is to what?".
+
+        The `method` "3cosadd" adds the three cosines, and "3cosmul" multiplies them.
+
+        >>> shop.analogy("TEA", "POT", "JAM")
+        """
         check_choice("method", method, AnalogyMethod)
         if method == "3cosadd":
             return self.most_similar([(b, 1), (c, 1)], [(a, 1)], k)
@@ -149,7 +191,10 @@ class Model(Contents):
         return self._matches(ids[0], best[0])
 
     def odd_one_out(self, words: Sequence[str]) -> str:
-        """The word that is farthest from the group's mean."""
+        """Of three `words` or more, the one that is farthest from their mean.
+
+        >>> shop.odd_one_out(["TEA", "POT", "BELL"])
+        """
         if isinstance(words, str) or len(words) < 3:
             raise UserError("An odd one out needs a list of three words or more.")
         unit = unit_rows(self[words])
@@ -168,18 +213,26 @@ class Model(Contents):
         rules: Rules | None = None,
         **listing: Unpack[ListRules],
     ) -> list[Recommendation]:
-        """What is bought with these items, given oldest first or as a mapping to weights.
+        """What is bought with these items. Each result has a `word`, a `score` and a `reason`.
 
-        A higher `popularity`, 0 to 2, favours best sellers. `skip_unknown` ignores unknown items,
-        and lists best sellers if none is known. The other keywords are:
+        Args:
+            basket: An item, several with the oldest first, or a mapping from items to weights.
+            k: How many to list.
+            popularity: From 0 to 2: how far to favour best sellers. Unset: as fitted in training.
+            only: The only ids or names that may be listed.
+            exclude: Ids or names that are never listed.
+            category: List only the items of this category, or of any of these.
+            skip_unknown: Ignore unknown items, and list best sellers if none is known.
+            rules: In place of all filters and rules: what `prepare_rules` gave.
+            listing: Any of these rules:
+                repeats=True          the basket's own items may be listed too
+                variety=0.3           from 0 to 1: how far to avoid items like listed ones
+                max_per_category=2    at most so many of one category; `max_per_family` likewise
+                same="category"       only items of a category, or "family", that the basket has
+                other="category"      only items of one that it does not have
+                sold_within=30        only items that sold in the model's last so many days
 
-            repeats=True          the query's own items may be listed too
-            variety=0.3           from 0 to 1: how far to avoid items that are like listed ones
-            max_per_category=2    at most so many of one category; `max_per_family` likewise
-            same="category"       only items of a category, or "family", that the query has
-            other="category"      only items of one that it does not have
-            sold_within=30        only items that sold in the model's last so many days
-            rules=prepared        in place of all filters and rules: what `prepare_rules` gave
+        >>> shop.recommend(["TEA", "POT"], k=3, exclude=["JAM"], variety=0.3)
         """
         query = basket_query(self._lookup, basket, skip_unknown)
         prepared = self._rules(rules, only, exclude, category, listing)
@@ -198,9 +251,12 @@ class Model(Contents):
         rules: Rules | None = None,
         **listing: Unpack[ListRules],
     ) -> list[Recommendation]:
-        """What a customer with these orders, the oldest first, may buy next.
+        """What a customer with these `orders`, the oldest first, may buy next.
 
-        What they have bought is left out, unless `repeats=True`. See `recommend` for the keywords.
+        What they have bought is left out, unless `repeats=True`. `k`, `popularity`, `only`,
+        `exclude`, `category`, `skip_unknown`, `rules` and `listing` are as for `recommend`.
+
+        >>> shop.next_purchases([["TEA", "POT"], ["JAM"]], repeats=True)
         """
         query = history_query(self._lookup, orders, skip_unknown)
         prepared = self._rules(rules, only, exclude, category, listing)
@@ -214,30 +270,50 @@ class Model(Contents):
         category: Choice = None,
         **listing: Unpack[ListRules],
     ) -> Rules:
-        """These keywords of `recommend`, worked out once, for its `rules` in any number of queries.
+        """Filters and rules that are worked out once, for any number of queries.
 
-        >>> rules = shop.prepare_rules(only=in_stock, max_per_family=1)
-        >>> shop.recommend(cart, rules=rules)
+        `only`, `exclude`, `category` and `listing` are as for `recommend`.
+
+        >>> in_stock = shop.prepare_rules(only=["CUP", "JAM"], variety=0.3)
+        >>> shop.recommend(["TEA"], rules=in_stock)
         """
         rules = Rules.of(self, only, exclude, category, fallback=True, **listing)
         return dataclasses.replace(rules, made_for=self._identity)
 
     def embed(self, text: str | Sequence[Word], pooling: Pooling = "mean") -> Floats:
-        """The mean vector of the words in a text or list of tokens; zeros if none has a vector."""
+        """The mean vector of a `text` or of a list of tokens; zeros if none has a vector.
+
+        With the `pooling` "weighted", frequent words count for less.
+
+        >>> shop.embed(["TEA", "POT"])
+        """
         return self.embed_batch([text], pooling).ravel()
 
     def embed_batch(
         self, texts: Iterable[str | Sequence[Word] | None], pooling: Pooling = "mean"
     ) -> Floats:
-        """`embed` for each text, as the rows of a matrix."""
+        """`embed` for each of the `texts`, with the same `pooling`, as the rows of a matrix.
+
+        >>> shop.embed_batch([["TEA", "POT"], ["BELL"]])
+        """
         return embed_column(self, text_column(texts), pooling).vectors
 
     def evaluate(self, path: str | os.PathLike[str], restrict: int = 30_000) -> dict[str, Any]:
-        """The score on a file of analogies (among the first `restrict` words) or of word pairs."""
+        """The score on the file at `path`, which has analogies or word pairs.
+
+        Analogies use only the first `restrict` words, or all if that is 0.
+
+        >>> shop.evaluate("pairs.txt")["score"]
+        """
         return evaluate_file(self, path, restrict)
 
     def with_matrix(self, matrix: Matrix) -> "Model":
-        """A model for queries and exports, whose `vectors` are the input, output or summed ones."""
+        """A model for queries and exports, whose `vectors` are this `matrix`.
+
+        That is "input", "output", or "sum" for the two added up.
+
+        >>> shop.with_matrix("sum").most_similar("TEA")
+        """
         check_choice("matrix", matrix, Matrix)
         queried = self.with_changes(output_vectors=None, plain_vectors=None, tree=None, tables={})
         if matrix == "input":
@@ -252,7 +328,10 @@ class Model(Contents):
         return queried.with_changes(vectors=outputs, subwords=None)
 
     def with_subwords(self) -> "Model":
-        """A model with improved vectors, which also answers for words that it never saw."""
+        """A model of text with improved vectors, which also answers for words that it never saw.
+
+        >>> words.with_subwords().most_similar("teapots")
+        """
         return self.with_changes(**subword_fields(self))
 
     def with_new_items(self, items: Any = None) -> "Model":
@@ -260,6 +339,8 @@ class Model(Contents):
 
         `items` adds to the model's descriptions: a pandas or Arrow table, or a list of
         dictionaries, with the id as `word`, and a `name`, a `category` or both.
+
+        >>> shop.with_new_items([{"word": "MUG", "name": "Tea mug"}]).most_similar("MUG")
         """
         if self.subwords is not None:
             raise UserError("A model has either subwords or new items. Call as_trained() first.")
@@ -268,16 +349,27 @@ class Model(Contents):
         return model.with_changes(tables=model.tables | inferred_partners(model))
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Publish the model in a folder, given as a path or a URI."""
+        """Publish the model in the folder at `path`, which may be a URI.
+
+        A model that is there is replaced only with `overwrite`, and stays whole until then.
+
+        >>> shop.save("shop", overwrite=True)
+        """
         publish(self, os.fspath(path), overwrite)
 
     def to_gensim(self) -> Any:
-        """A copy of the words, vectors and counts as gensim's `KeyedVectors`."""
+        """A copy of the words, vectors and counts as gensim's `KeyedVectors`.
+
+        >>> shop.to_gensim().most_similar("TEA")
+        """
         return to_keyed_vectors(self)
 
     @classmethod
     def from_gensim(cls, vectors: Any, tokenizer: str = "whitespace") -> "Model":
-        """A model of gensim's `KeyedVectors`. `tokenizer` says how `embed` will split text."""
+        """A model of gensim's `vectors`. `tokenizer` says how `embed` will split text.
+
+        >>> w2v_spark.Model.from_gensim(shop.to_gensim())
+        """
         return cls(**from_keyed_vectors(vectors, tokenizer))
 
     @cached_property

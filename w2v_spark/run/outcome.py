@@ -25,3 +25,24 @@ class Outcome:
     status: Status
     message: str = ""
     model: "Model | None" = None
+    estimate: "Estimate | None" = None
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate:
+    """What a run would do and need. `seconds` is a rough time for its rounds, and the bytes are
+    those of the driver's Python and of one task's."""
+
+    words: int
+    tokens: int
+    epochs: int
+    partitions: int
+    rounds: int
+    parameters: str
+    seconds: float
+    driver_bytes: int
+    task_bytes: int
+    description: str
+
+    def __repr__(self) -> str:
+        return self.description

@@ -1,10 +1,15 @@
 """How far a run has come, as figures and as a log line."""
 
 import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from w2v_spark.core.round.state import State
+if TYPE_CHECKING:
+    from w2v_spark.core.round.state import State
 
 log = logging.getLogger(__name__)
 
@@ -14,28 +19,82 @@ RECENT_ROUNDS = 5
 
 @dataclass(frozen=True)
 class Progress:
-    stage: str
+    """The figures of round number `round` of `rounds`. The warm-up is round 0.
+
+    `loss` is the mean of a sample of the round's predictions, or None if it made none.
+    """
+
+    round: int
+    rounds: int
+    loss: float | None
+    learning_rate: float
+    tokens: int
+    seconds: float
     share_done: float
-    figures: str
+    seconds_left: float
 
     @classmethod
-    def of(cls, state: State) -> "Progress":
+    def of(cls, state: "State") -> "Progress":
+        """After the state's last round."""
         plan, history = state.plan, state.history
-        if not history:
-            return cls("starting", 0, "")
         last, recent = history[-1], history[1:][-RECENT_ROUNDS:] or history
         left = sum(round_.tokens for round_ in state.remaining())
         pace = sum(each["tokens"] for each in recent) / sum(each["seconds"] for each in recent)
-        loss = "none" if last["loss"] is None else f"{last['loss']:.4f}"
-        speed = last["tokens"] / last["seconds"]
-        return cls(
-            f"round {last['round']}/{plan.rounds}" if last["round"] else "warm-up",
-            1 - left / (plan.tokens * plan.epochs),
-            f"loss {loss}  {speed:,.0f} words/s  {timedelta(seconds=round(left / pace))} left",
-        )
+        figures = {
+            name: last[name] for name in ("round", "loss", "learning_rate", "tokens", "seconds")
+        }
+        done = 1 - left / plan.run_tokens
+        return cls(**figures, rounds=plan.rounds, share_done=done, seconds_left=left / pace)
+
+    @property
+    def stage(self) -> str:
+        return f"round {self.round}/{self.rounds}" if self.round else "warm-up"
+
+    @property
+    def figures(self) -> str:
+        loss = "none" if self.loss is None else f"{self.loss:.4f}"
+        left = timedelta(seconds=round(self.seconds_left))
+        return f"loss {loss}  {self.tokens / self.seconds:,.0f} words/s  {left} left"
 
 
-def log_round(state: State) -> None:
+def log_round(state: "State") -> None:
     if state.history:
         progress = Progress.of(state)
         log.info("%s  %s", progress.stage, progress.figures)
+
+
+def calling_back(on_round: Callable[[Progress], object]) -> Callable[["State"], None]:
+    """A watcher that logs each round, and passes on those that this attempt has trained."""
+    has_begun = False
+
+    def watch(state: "State") -> None:
+        nonlocal has_begun
+        log_round(state)
+        if has_begun:
+            on_round(Progress.of(state))
+        has_begun = True
+
+    return watch
+
+
+@contextmanager
+def showing_logs() -> Iterator[None]:
+    """Within the block the package's log is shown, unless the program has set a level for it."""
+    logger = logging.getLogger("w2v_spark")
+    with ExitStack() as restore:
+        if logger.level == logging.NOTSET:
+            logger.setLevel(logging.INFO)
+            restore.callback(logger.setLevel, logging.NOTSET)
+            if not logger.hasHandlers():
+                logger.addHandler(handler := StandardError())
+                restore.callback(logger.removeHandler, handler)
+        yield
+
+
+class StandardError(logging.Handler):
+    """Looks `sys.stderr` up for each line, since a progress bar redirects it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = "warning: " if record.levelno >= logging.WARNING else ""
+        time = logging.Formatter().formatTime(record, "%H:%M:%S")
+        print(f"{time} {warning}{record.getMessage()}", file=sys.stderr, flush=True)

@@ -26,7 +26,7 @@ def settle_fits(settings: "Settings", earlier: Model | None) -> "Settings":
     if settings.new_items:
         if own != "new_items":
             raise UserError("--new-items is for baskets. For unseen words, use --subwords.")
-        if settings.objective == "hierarchical":
+        if settings.objective_type.HAS_TREE:
             raise UserError("--new-items needs output vectors. Use --objective negative.")
         sources = settings.item_table, settings.name_column, settings.category_column
         if not any(sources) and (earlier is None or earlier.items is None):

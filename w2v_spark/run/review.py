@@ -10,6 +10,7 @@ from w2v_spark.model.manifest import HitRateChange
 from w2v_spark.model.scores.compare import align, compare
 from w2v_spark.model.scores.evaluate import evaluate_file
 from w2v_spark.model.scores.questions import read_questions
+from w2v_spark.model.scores.uncertainty import percent
 from w2v_spark.storage import redact
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class Review:
             result = evaluate_file(model, path)
             found.setdefault("evaluation", []).append(result)
             score, share = result["score"], result["coverage"]
-            log.info("Score on %s: %s, coverage %.0f%%", redact(path), _shown(score), 100 * share)
+            log.info("Score on %s: %s, coverage %s", redact(path), _shown(score), percent(share))
             gates.append((f"the score on {redact(path)}", score, settings.min_scores.get(path)))
             if self.previous and (drop := settings.max_score_drop) is not None:
                 result["previous_score"] = before = evaluate_file(self.previous, path)["score"]

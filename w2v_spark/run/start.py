@@ -83,7 +83,7 @@ class Start:
             waiting=earlier.after(left_out, joined, settings.kind.has_ids, settings.min_count),
             imported_words=_imported_words(base) if base else 0,
         )
-        if settings.objective == "hierarchical":
+        if settings.objective_type.HAS_TREE:
             if base and base.tree:
                 tree = grow_tree(base.tree.children, start.base_rows, vocabulary.counts)
             else:

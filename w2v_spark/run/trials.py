@@ -22,8 +22,9 @@ from w2v_spark.core.plan.costs import Workload
 from w2v_spark.core.ranking import hits, unpack
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.kernels import load_kernel
+from w2v_spark.core.sgd.objectives import whole_tables
 from w2v_spark.core.sgd.replica import Replica
-from w2v_spark.core.sgd.tables import Prediction, Tables
+from w2v_spark.core.sgd.tables import Prediction
 from w2v_spark.core.sgd.windows import Windows
 from w2v_spark.model import Model
 from w2v_spark.model.manifest import Manifest
@@ -144,7 +145,7 @@ class Trial:
         settings, size = self.settings, len(words)
         counts, random = np.bincount(baskets.ids), np.random.default_rng(settings.seed)
         epochs = min(settings.epochs, max(1, _MOST_TOKENS // len(baskets.ids)))
-        replica, tables = Replica.blank(2 * size, settings.dim), Tables.of(form, counts)
+        replica, tables = Replica.blank(2 * size, settings.dim), whole_tables(form, counts)
         replica.matrix[:size] = random.uniform(-1, 1, (size, settings.dim)) / settings.dim
         work = Workload(form, counts, settings.dim)
         rate = settings.learning_rate or choose_learning_rate(work, 1, settings.kind.rates)

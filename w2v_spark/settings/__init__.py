@@ -1,6 +1,8 @@
 """Every option once, with its type, default, range and help. Flags and TOML keys derive from it."""
 
+import inspect
 import logging
+import textwrap
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -31,12 +33,26 @@ class Settings(
     RunSettings,
     SourceSettings,
 ):
-    """The settings of a training run. A wrong value or name raises `UserError`."""
+    """The settings of a training run. A wrong value or name raises `UserError`.
+
+    Each is also a flag of `w2v-spark train`, with dashes, and a key in a job file. Baskets and
+    graphs have their own defaults for some, which `w2v-spark train --help` shows.
+
+    Example:
+        >>> w2v_spark.Settings(text_column="body", dim=200, output="words")
+        >>> w2v_spark.Settings(basket_column="order", item_column="sku", holdout=0.1)
+        >>> w2v_spark.Settings(source_column="from", target_column="to")
+    """
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        if self.objective == "softmax" and self.kernel == "numba":
+        if self.objective_type.IS_DENSE and self.kernel == "numba":
             raise ValueError("The exact softmax runs on NumPy alone. Leave --kernel at auto.")
+        if self.is_baskets and self.holds_out and self.objective_type.HAS_TREE:
+            raise ValueError(
+                "Hierarchical softmax has no output vectors to complete a basket with. "
+                "Use --objective negative, or hold nothing out."
+            )
         if self.resume and self.output is None:
             raise ValueError("--resume finds its checkpoint by the output. Give --output DIR.")
         if (self.align or self.min_overlap is not None) and not (self.previous or self.init_from):
@@ -72,3 +88,15 @@ class Settings(
                     *(name, value, given[name]),
                 )
         return type(self)(**given | shape)
+
+
+# So that `help` explains each setting, in the words of its flag.
+Settings.__doc__ = f"{inspect.cleandoc(Settings.__doc__ or '')}\n\nArgs:\n" + "\n".join(
+    textwrap.fill(
+        f"{name}: {field.description} Default: {field.default!r}.",
+        width=92,
+        initial_indent=" " * 4,
+        subsequent_indent=" " * 8,
+    )
+    for name, field in Settings.model_fields.items()
+)

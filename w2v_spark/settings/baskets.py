@@ -208,15 +208,6 @@ class BasketSettings(GroupingSettings):
             raise ValueError("Give --holdout or --holdout-after, not both.")
         if self.is_baskets and self.weight_column and not self.item_column:
             raise ValueError("--weight-column needs --basket-column and --item-column.")
-        if (
-            self.is_baskets
-            and self.holds_out
-            and getattr(self, "objective", None) == "hierarchical"
-        ):
-            raise ValueError(
-                "Hierarchical softmax has no output vectors to complete a basket with. "
-                "Use --objective negative, or hold nothing out."
-            )
         return self
 
 

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from w2v_spark.core.sgd.objectives import OBJECTIVES, Objective
 from w2v_spark.settings.base import Options
 
 
@@ -43,9 +44,13 @@ class ModelSettings(Options):
         default=None, ge=2, description="Keep only the most frequent words."
     )
 
+    @property
+    def objective_type(self) -> type[Objective]:
+        return OBJECTIVES[self.objective]
+
     @model_validator(mode="after")
     def _check_noise(self) -> Self:
-        if self.negative == 0 and self.objective in ("negative", "nce"):
+        if self.negative == 0 and self.objective_type.USES_NOISE:
             raise ValueError(
                 f"--objective {self.objective} learns nothing without noise words. "
                 "Set --negative to 1 or more, or use --objective hierarchical."

@@ -12,9 +12,9 @@ from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.core.sgd.kernels import compiled, vectorized
-from w2v_spark.core.sgd.objectives import Objective
+from w2v_spark.core.sgd.objectives import Objective, whole_tables
 from w2v_spark.core.sgd.replica import Replica
-from w2v_spark.core.sgd.tables import Prediction, Tables
+from w2v_spark.core.sgd.tables import Prediction
 from w2v_spark.core.sgd.windows import Windows
 
 ZIPF = 10**7 // np.arange(1, 5000)
@@ -111,7 +111,7 @@ def test_a_toy_vocabulary_is_stable_at_the_automatic_rate(kernel, architecture, 
     ids = random.integers(0, 3, 20_000) if words == 3 else np.arange(20_000) % 2
     form, counts = Prediction(architecture, window=20, negative=5), np.bincount(ids)
     task, rate = (
-        Tables.of(form, counts),
+        whole_tables(form, counts),
         planning.choose_learning_rate(Workload(form, counts, 8), 1, {}),
     )
     replica = Replica.of(Layout(words, words, 100).initial_matrix(1))

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.core.sgd.tables import Prediction, Tables
+from w2v_spark.core.sgd.objectives import whole_tables
+from w2v_spark.core.sgd.tables import Prediction
 from w2v_spark.core.sgd.windows import Windows
 
 COUNTS = np.array([90_000, 9_990, 10])
@@ -10,7 +11,7 @@ TEXT = Sentences.from_lengths(np.repeat([0, 1, 2], COUNTS), [100] * 1000)
 
 
 def draw(text=TEXT, seed=0, **form):
-    return Windows.draw(text, Tables.of(Prediction(**form), COUNTS), np.random.default_rng(seed))
+    return Windows.draw(text, whole_tables(Prediction(**form), COUNTS), np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize(("formula", "extra"), [("paper", 0), ("word2vec", 1)])

@@ -1,4 +1,4 @@
-"""The objectives. Each says which output rows it has and trains, and what tables it needs."""
+"""The objectives. Each owns its step, its tables, and the output rows that it has and trains."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.sgd.huffman import codes_from, edges_above
 from w2v_spark.core.sgd.noise import NoiseTable, noise_probabilities
+from w2v_spark.core.sgd.steps import Batch, Descent, by_noise, by_softmax, by_tree
 from w2v_spark.core.sgd.tables import Prediction, Tables, keep_probabilities
 
 # Below so many tokens, a cell's own words are too close to its sentences to be CBOW's noise.
@@ -24,6 +25,11 @@ class Objective:
     """
 
     RATES: ClassVar[dict[str, float]] = {"skipgram": 0.05, "cbow": 0.05}
+    USES_NOISE: ClassVar[bool] = False
+    # Whether its outputs are the inner nodes of a tree. Only words' outputs can recommend.
+    HAS_TREE: ClassVar[bool] = False
+    # Whether each prediction reads every output. That needs NumPy, and a small vocabulary.
+    IS_DENSE: ClassVar[bool] = False
 
     form: Prediction
     keep: Floats
@@ -50,6 +56,15 @@ class Objective:
     def tables_for(self, words: Ints, counts: Ints, outside: Ints) -> Tables:
         """The kernels' tables for a cell with `counts` of its words, and its `outside_noise`."""
         return Tables(self.form, self.keep[words])
+
+    @staticmethod
+    def step(batch: Batch, tables: Tables, random: np.random.Generator) -> Descent:
+        raise NotImplementedError
+
+    @staticmethod
+    def noise_in_logits(noise_exponent: float) -> float:
+        """A trained logit lacks the log of its word's count to this power."""
+        return 0
 
     @staticmethod
     def outputs_for(words: int) -> int:
@@ -85,6 +100,8 @@ class NegativeSampling(Objective):
     """
 
     RATES: ClassVar[dict[str, float]] = {"skipgram": 0.05, "cbow": 0.08}
+    USES_NOISE: ClassVar[bool] = True
+    step = staticmethod(by_noise)
 
     noise_weight: Floats
     # The corpus's. Skip-gram gains nothing from outside noise, and is spared their memory.
@@ -108,6 +125,10 @@ class NegativeSampling(Objective):
     def draws(form: Prediction) -> int:
         return form.negative + 1
 
+    @staticmethod
+    def noise_in_logits(noise_exponent: float) -> float:
+        return noise_exponent
+
     @classmethod
     def _with_tables(
         cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
@@ -125,6 +146,7 @@ class NoiseContrastive(NegativeSampling):
     """
 
     RATES: ClassVar[dict[str, float]] = Objective.RATES
+    noise_in_logits = staticmethod(Objective.noise_in_logits)
 
     logit_offsets: Floats
 
@@ -147,6 +169,8 @@ class HierarchicalSoftmax(Objective):
     """The outputs are the inner nodes of a Huffman tree, and a cell trains those on its paths."""
 
     RATES: ClassVar[dict[str, float]] = {"skipgram": 0.025, "cbow": 0.05}
+    HAS_TREE: ClassVar[bool] = True
+    step = staticmethod(by_tree)
 
     edges_above: Ints
 
@@ -192,6 +216,9 @@ class HierarchicalSoftmax(Objective):
 class Softmax(Objective):
     """Every prediction reads and writes every output row, so a cell holds the whole model."""
 
+    IS_DENSE: ClassVar[bool] = True
+    step = staticmethod(by_softmax)
+
     def rows_for(self, present: Ints) -> tuple[Ints, Ints]:
         return np.arange(self.outputs), np.arange(self.outputs)
 
@@ -210,3 +237,9 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "nce": NoiseContrastive,
     "softmax": Softmax,
 }
+
+
+def whole_tables(form: Prediction, counts: Ints, tree: Ints | None = None) -> Tables:
+    """The tables of a replica that has every word. Hierarchical softmax needs its `tree`."""
+    words = np.arange(len(counts))
+    return Objective.of(form, counts, counts, tree).tables_for(words, counts, words[:0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.sgd.huffman import Codes, codes_of
-from w2v_spark.core.sgd.noise import NoiseTable, noise_probabilities
+from w2v_spark.core.sgd.noise import NoiseTable
 
 Architecture = Literal["skipgram", "cbow"]
 ObjectiveName = Literal["negative", "hierarchical", "nce", "softmax"]
@@ -54,29 +54,6 @@ class Tables:
     noise: NoiseTable = field(default_factory=lambda: NoiseTable(np.zeros((1, 2), np.uint32)))
     logit_offsets: Floats = field(default_factory=lambda: np.empty(0, np.float32))
     codes: Codes = field(default_factory=lambda: codes_of(np.empty((0, 2), np.int32)), repr=False)
-
-    @classmethod
-    def of(
-        cls,
-        form: Prediction,
-        counts: Ints,
-        tree: Ints | None = None,
-        noise_counts: Ints | None = None,
-    ) -> "Tables":
-        """The tables for these counts. Hierarchical softmax needs its `tree`."""
-        noise = noise_probabilities(
-            counts if noise_counts is None else noise_counts, form.noise_exponent
-        )
-        offsets = (
-            np.log(form.negative * noise.clip(1e-30)) if form.objective == "nce" else np.empty(0)
-        )
-        return cls(
-            form,
-            keep_probabilities(counts, form.sample, form.sample_formula),
-            NoiseTable.of(noise),
-            offsets.astype(np.float32),
-            codes_of(np.empty((0, 2), np.int32) if tree is None else tree),
-        )
 
     @property
     def words(self) -> int:

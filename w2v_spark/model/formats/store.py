@@ -7,8 +7,13 @@ from w2v_spark.model.model import Model
 
 
 def load(path: str | os.PathLike[str], *, lazy: bool | None = None) -> Model:
-    """The model in a folder, given as a path or a URI. It needs neither Spark nor Java.
+    """The model in a folder. It needs neither Spark nor Java.
 
-    With `lazy`, a matrix is read only when it is used. By default that goes for models over 1 GiB.
+    Args:
+        path: The folder, or its URI.
+        lazy: Read a matrix only when it is used. Unset: for models over 1 GiB.
+
+    Example:
+        >>> w2v_spark.load("shop").recommend(["TEA"])
     """
     return Model(**read_model(os.fspath(path), lazy))

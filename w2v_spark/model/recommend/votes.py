@@ -13,6 +13,7 @@ import numpy as np
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.ranking import POPULARITY
 from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.sgd.objectives import OBJECTIVES
 from w2v_spark.core.sgd.tables import keep_probabilities
 from w2v_spark.errors import UserError
 from w2v_spark.model.contents import Contents
@@ -165,8 +166,8 @@ def check_outputs(model: Contents) -> Rows:
 def _sampling_bias(model: Contents) -> Floats:
     """What turns `input @ output` into a log probability, by undoing noise and subsampling."""
     settings, counts = model.record.settings, model.assumed_counts
-    is_negative = settings.get("objective", "negative") == "negative"
-    power = settings.get("noise_exponent", 0.75) if is_negative else 0
+    objective = OBJECTIVES[settings.get("objective", "negative")]
+    power = objective.noise_in_logits(settings.get("noise_exponent", 0.75))
     formula = settings.get("sample_formula", "paper")
     kept = keep_probabilities(counts, settings.get("sample", 0), formula)
     bias: Floats = power * np.log(counts) - np.log(kept)

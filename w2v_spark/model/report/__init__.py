@@ -53,6 +53,7 @@ def render_report(
         samples=_entries(model, np.unique(ranks.astype(int) - 1).tolist()),
         data={
             "map": _map(model, map_words),
+            "vocabulary": len(model),
             "rounds": record.rounds,
             "simplified": _simplified(model, map_words),
         },

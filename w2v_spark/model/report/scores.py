@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from w2v_spark.model.manifest import Manifest
-from w2v_spark.model.scores.uncertainty import correlation_error, share_error
+from w2v_spark.model.scores.uncertainty import correlation_error, percent, share_error
 
 _Result = dict[str, Any]
 
@@ -69,13 +69,14 @@ def score_tables(stored: Manifest, fresh: Sequence[_Result] = ()) -> list[Table]
 
 def _question_row(name: str, kind: str, result: _Result) -> Row:
     score, answered = result["score"], result["answered"]
-    details = f"answered {answered:,} of {result['total']:,} ({result['coverage']:.0%})"
+    details = f"answered {answered:,} of {result['total']:,} ({percent(result['coverage'])})"
     if composed := result.get("composed"):
         details += f", {composed:,} by subwords"
     sections = (part for part in result.get("sections", ()) if part["section"])
     parts = [_question_row(part["section"], kind, part) for part in sections]
     if not answered:
         return Row(name, 0, "–", "", details, parts)
+    details = f"{'accuracy' if kind == 'analogy' else 'correlation'} · {details}"
     if kind == "analogy":
         error = f"± {100 * share_error(score, answered):.1f}"
         return Row(name, score, f"{score:.1%}", error, details, parts)
@@ -87,10 +88,10 @@ def _basket_row(result: _Result) -> Row:
     rate, queries = result["hit_rate"], result["queries"]
     error = result.get("standard_error") or share_error(rate, queries)
     details = [
-        f"at {result['k']}",
+        f"hit rate at {result['k']}",
         f"NDCG {result['ndcg']:.3f}",
-        f"coverage {result['coverage']:.0%}",
-        f"{queries:,} queries",
+        f"coverage {percent(result['coverage'])}",
+        f"{queries:,} questions",
     ]
     if "overall_hit_rate" in result:
         details.append(f"{result['overall_hit_rate']:.3f} with unknown items")
@@ -111,7 +112,7 @@ def _edge_row(result: _Result) -> Row:
 
 def _history_row(result: _Result) -> Row:
     precision, error = result["precision"], f"± {result['standard_error']:.3f}"
-    details = f"at {result['k']} · {result['customers']:,} customers"
+    details = f"precision at {result['k']} · {result['customers']:,} customers"
     return Row(result["method"], precision, f"{precision:.3f}", error, details + _apart(result))
 
 

@@ -32,6 +32,38 @@ def compare(model: Contents, previous: Contents) -> dict[str, Any]:
     return figures
 
 
+def most_moved(model: Contents, previous: Contents, count: int) -> list[dict[str, Any]]:
+    """The frequent words whose neighbours changed most, with those in each model.
+
+    That is by how much less alike a word is to its earlier neighbours than to its new ones. Unlike
+    a drift, it needs no alignment, and it passes over neighbours that merely swapped places.
+    """
+    rows, now, then = _shared(model, previous)
+    if (k := min(NEIGHBORS, len(rows) - 1)) < 1:
+        return []
+    after, before = _nearest(now, k), _nearest(then, k)
+
+    def lost(units: Floats, own: Ints, others: Ints) -> Floats:
+        gaps: Floats = np.einsum("qd,qkd->q", units[: len(own)], units[own] - units[others]) / k
+        return gaps
+
+    def words(places: Ints) -> list[str]:
+        return list(model.word_array.take(to_arrow(rows[places])).to_pylist())
+
+    moves = (lost(now, after, before) + lost(then, before, after)) / 2
+    places = np.argsort(-moves, kind="stable")[:count]
+    return [
+        {
+            "word": word,
+            "move": float(moves[at]),
+            "first": words(before[at]),
+            "second": words(after[at]),
+        }
+        for word, at in zip(words(places), places.tolist(), strict=True)
+        if moves[at] > 1e-6
+    ]
+
+
 def align(model: Contents, previous: Contents) -> None:
     """Rotate the model in place (orthogonal Procrustes). None of its own scores changes."""
     rows, now, then = _shared(model, previous)

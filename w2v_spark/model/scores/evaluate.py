@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from w2v_spark.core.arrays import Floats
+from w2v_spark.core.arrays import Bools, Floats
 from w2v_spark.core.text.buffers import strings
 from w2v_spark.errors import UserError
 from w2v_spark.model.contents import Contents
@@ -35,7 +35,8 @@ def evaluate_file(
     return file | {"kind": "analogy"} | _score_analogies(model, questions, restrict or len(model))
 
 
-def _score_analogies(model: Contents, analogies: Analogies, limit: int) -> dict[str, Any]:
+def answer_analogies(model: Contents, analogies: Analogies, limit: int) -> tuple[Bools, Bools]:
+    """For each question: whether the model can answer it, and whether its answer is right."""
     rows: dict[str, int] = {}
     # For each row, that of the word's most frequent spelling in any case.
     main_spelling = np.array([rows.setdefault(word, row) for row, word in _upper(model, limit)])
@@ -52,12 +53,17 @@ def _score_analogies(model: Contents, analogies: Analogies, limit: int) -> dict[
     answers = best[np.arange(len(ids)), allowed.argmax(axis=1)]
     correct = np.zeros(len(asked), np.bool_)
     correct[answered] = (answers == ids[:, 3]) & allowed.any(axis=1)
+    return answered, correct
+
+
+def _score_analogies(model: Contents, analogies: Analogies, limit: int) -> dict[str, Any]:
+    answered, correct = answer_analogies(model, analogies, limit)
 
     def summary(rows: slice) -> dict[str, Any]:
         count = int(answered[rows].sum())
         score = int(correct[rows].sum()) / max(count, 1)
         error = share_error(score, count) if count else None
-        return _summary(score, error, count, len(asked[rows]))
+        return _summary(score, error, count, len(answered[rows]))
 
     sections, start = [], 0
     for name, section in analogies.sections.items():
@@ -66,7 +72,8 @@ def _score_analogies(model: Contents, analogies: Analogies, limit: int) -> dict[
     return summary(slice(None)) | {"sections": sections}
 
 
-def _score_pairs(model: Contents, pairs: Pairs) -> dict[str, Any]:
+def pair_cosines(model: Contents, pairs: Pairs) -> tuple[Floats, Bools]:
+    """Each pair's cosine, or NaN if a word has no vector, and whether it needed subwords."""
     asked = [word for first, second, _ in pairs.pairs for word in (first, second)]
     spellings = _spellings(model, set(asked))
     wanted, rows = set().union(*spellings.values()), dict[str, int]()
@@ -80,14 +87,25 @@ def _score_pairs(model: Contents, pairs: Pairs) -> dict[str, Any]:
         spelt = strings(model.tokenizer.normalize(asked[place]) for place in unseen)
         vectors[unseen], composed[unseen] = model.subwords.compose(spelt)
     answered = ((ids >= 0) | composed).reshape(-1, 2).all(axis=1)
+    cosines = unit_rows(vectors.reshape(-1, 2, model.dim)).prod(axis=1).sum(axis=1)
+    return np.where(answered, cosines, np.nan), (composed[::2] | composed[1::2]) & answered
+
+
+def spearman(first: Floats, second: Floats) -> float | None:
+    """None unless both vary."""
+    varied = len(np.unique(first)) > 1 and len(np.unique(second)) > 1
+    return float(np.corrcoef(_ranks(first), _ranks(second))[0, 1]) if varied else None
+
+
+def _score_pairs(model: Contents, pairs: Pairs) -> dict[str, Any]:
+    cosines, composed = pair_cosines(model, pairs)
+    answered = ~np.isnan(cosines)
     given = np.array([score for _, _, score in pairs.pairs])[answered]
-    cosines = unit_rows(vectors.reshape(-1, 2, model.dim)[answered]).prod(axis=1).sum(axis=1)
-    varied = len(np.unique(given)) > 1 and len(np.unique(cosines)) > 1
-    score = float(np.corrcoef(_ranks(given), _ranks(cosines))[0, 1]) if varied else 0.0
-    error = correlation_error(score, len(given)) if varied and len(given) > 3 else None
-    summary = _summary(score, error, len(given), len(pairs.pairs))
+    score = spearman(given, cosines[answered])
+    error = correlation_error(score, len(given)) if score is not None and len(given) > 3 else None
+    summary = _summary(score or 0.0, error, len(given), len(pairs.pairs))
     if model.subwords is not None:
-        summary["composed"] = int((composed.reshape(-1, 2).any(axis=1) & answered).sum())
+        summary["composed"] = int(composed.sum())
     return summary
 
 

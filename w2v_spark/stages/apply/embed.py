@@ -13,6 +13,7 @@ from w2v_spark.model.columns import VECTOR, vector_column
 from w2v_spark.model.embedding import Embedded, Pooling
 from w2v_spark.stages.apply.bulk import COMPUTED, check_free
 from w2v_spark.stages.apply.embedder import Embedder, without_vectors
+from w2v_spark.stages.read.columns import quoted
 
 _COMPOSED = "composed_words"
 _WORDS = pa.list_(pa.string())
@@ -60,6 +61,15 @@ def with_vectors(
         )
     added = [found["vector"].alias(name), *[found["composed"].alias(_COMPOSED)] * composes]
     return rows.select("*", *added).drop(COMPUTED)
+
+
+def as_features(rows: DataFrame, name: str, dim: int) -> DataFrame:
+    """Spark ML's estimators take only its own type of vector, and no null."""
+    from pyspark.ml.functions import array_to_vector
+
+    filled = sql.coalesce(rows[quoted(name)], sql.array_repeat(sql.lit(0).cast("float"), dim))
+    sized = {"ml_attr": {"num_attrs": dim}}
+    return rows.withColumn(name, array_to_vector(filled).alias(name, metadata=sized))
 
 
 def _total(counts: Column) -> Column:

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model, load
+from w2v_spark.model.manifest import HitRateChange
 from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.votes import check_outputs
 from w2v_spark.spark.descriptions import described
@@ -16,7 +17,7 @@ from w2v_spark.spark.errors import plain_user_errors
 from w2v_spark.spark.hadoop import hadoop_storage
 from w2v_spark.spark.probe import ship_package
 from w2v_spark.spark.session import session_of
-from w2v_spark.stages.baskets.holdout import score_holdout
+from w2v_spark.stages.baskets.holdout import hit_rate_change, score_holdout
 from w2v_spark.stages.baskets.split import Split
 from w2v_spark.stages.read.snapshot import one_snapshot
 
@@ -35,9 +36,17 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a model beside the baselines: rows under `baskets` and, for customers, `histories`.
 
-    `settings` say how rows become baskets. With a holdout, its baskets are scored and the
-    baselines count the rest. Otherwise all are scored, and the baselines count `training`.
-    `rules` are those of `Model.recommend`, such as `repeats` or `variety`, for the model's lists.
+    Args:
+        model: A model of baskets, or its folder.
+        dataframe: Order lines or baskets. With a holdout, its baskets are scored and the baselines
+            count the rest. Otherwise all are scored.
+        settings: How rows become baskets, and what is held out.
+        training: Earlier rows, for the baselines to count where nothing is held out.
+        rules: Those of `Model.recommend`, such as `repeats` or `variety`, for the model's lists.
+
+    Example:
+        >>> held = w2v_spark.Settings(basket_column="order", item_column="sku", holdout=0.2)
+        >>> w2v_spark.evaluate(shop, lines, held)["baskets"][0]["hit_rate"]
     """
     spark = session_of(dataframe)
     with plain_user_errors(), hadoop_storage(spark), ExitStack() as cleanup:
@@ -80,3 +89,21 @@ def check_request(model: Model, settings: "Settings", has_training: bool) -> Non
     if has_training and settings.holds_out:
         raise UserError("Give --training or a holdout, not both. --holdout 0 overrides a job file.")
     check_outputs(model)
+
+
+def compare_on_baskets(
+    first: Model, second: Model, dataframe: DataFrame, settings: "Settings"
+) -> HitRateChange:
+    """On the held-out baskets or, with no holdout, on all. `previous` is the first model's rate."""
+    spark = session_of(dataframe)
+    for model in (first, second):
+        check_request(model, settings, has_training=False)
+    with plain_user_errors(), hadoop_storage(spark), ExitStack() as cleanup:
+        cleanup.enter_context(described(spark, "compare two models on baskets"))
+        ship_package(spark)
+        snapshot = cleanup.enter_context(one_snapshot(dataframe, settings))
+        split = Split.of(snapshot.frame, settings, not settings.holds_out)
+        cleanup.callback(split.release)
+        change = hit_rate_change(second, first, split, settings)
+        snapshot.verify()
+    return change

@@ -74,7 +74,7 @@ def hit_rate_change(
     now, before = (float(rate.mean()) for rate in rates)
     error = standard_error(rates[0] - rates[1])
     log.info("Hit rate %.3f, and %.3f for the previous model (error %.3f)", now, before, error)
-    return HitRateChange(now, before, error)
+    return HitRateChange(now, before, error, len(held))
 
 
 def _score_baskets(

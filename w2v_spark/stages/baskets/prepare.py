@@ -111,7 +111,7 @@ class Baskets:
             if len(model) > _MOST_ITEMS_BESIDE_TRIAL:
                 fitting.wait()
             model, fitted = self._with_tables(model), fitting.get()
-        if settings.objective != "hierarchical":
+        if not settings.objective_type.HAS_TREE:
             model = model.with_record(**self._weights(fitted))
         if not settings.holds_out:
             return model
@@ -147,7 +147,7 @@ class Baskets:
         if self._gets_partners:
             training = self._weighted(split.training)
             return with_partners(model, training, split.pairs, is_ordered(settings), base)
-        if base and settings.objective != "hierarchical":
+        if base and not settings.objective_type.HAS_TREE:
             log.info("The model of --init-from has no partners. Train afresh for better lists.")
         return model
 
@@ -155,8 +155,7 @@ class Baskets:
     def _gets_partners(self) -> bool:
         """One day's counts cannot stand for a history that was never counted."""
         has_counts = self._base is None or counts.TABLE in self._base.tables
-        can_recommend = self.settings.objective != "hierarchical"
-        return can_recommend and has_counts
+        return has_counts and not self.settings.objective_type.HAS_TREE
 
     @property
     def _weight_unit(self) -> float | None:
@@ -186,7 +185,7 @@ class Baskets:
         # An update keeps its weights, and the exact softmax is too slow to run twice.
         if (
             self._base
-            or settings.objective in ("softmax", "hierarchical")
+            or not settings.objective_type.USES_NOISE
             or figures["training_baskets"] < LEAST_TO_FIT
         ):
             return None

@@ -105,13 +105,9 @@ class Questions:
         if not len(self.askers):
             return HitRateChange(0, 0, 0)
         now, before = (self._judged(self._cosines(each, model), k)[0] for each in (model, previous))
-        change = HitRateChange(
-            float(now.mean()), float(before.mean()), standard_error(now - before)
-        )
-        log.info(
-            "Hit rate %.3f, and %.3f for the previous model (error %.3f)", *vars(change).values()
-        )
-        return change
+        figures = float(now.mean()), float(before.mean()), standard_error(now - before)
+        log.info("Hit rate %.3f, and %.3f for the previous model (error %.3f)", *figures)
+        return HitRateChange(*figures, len(now))
 
     def _rows(self, matrix: Any) -> list[Floats]:
         taken = take_rows(matrix, np.concatenate([self.askers, self.answers, self.rivals]))

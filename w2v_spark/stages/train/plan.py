@@ -12,6 +12,7 @@ from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.plan.traffic import GIGABIT
 from w2v_spark.core.sgd.tables import Prediction
 from w2v_spark.errors import UserError
+from w2v_spark.run.outcome import Estimate
 from w2v_spark.run.start import Start
 from w2v_spark.spark.probe import Workers
 
@@ -89,13 +90,13 @@ class Planner:
         seconds = (Forecast.of(plan, self.work, site).total for site in (on_driver, on_executors))
         return _is_worth_it(*seconds)
 
-    def announce(self, plan: Plan, site: Site) -> None:
+    def announce(self, plan: Plan, site: Site) -> Estimate:
         """Log the plan, and refuse it if it cannot fit."""
         check_kernel(plan.kernel, self.workers)
-        for line in self._description(plan, site):
+        for line in (lines := self._description(plan, site)):
             log.info(line)
         words, dim = self.work.layout.words, self.work.dim
-        if self.settings.objective == "softmax" and words > MOST_SOFTMAX_WORDS:
+        if self.work.objective.IS_DENSE and words > MOST_SOFTMAX_WORDS:
             raise UserError(
                 f"The exact softmax takes at most {MOST_SOFTMAX_WORDS:,} words, and the vocabulary "
                 f"has {words:,}. Set --max-vocab, or use --objective negative."
@@ -108,8 +109,14 @@ class Planner:
             remedy += "give an output, so that the model need not come to the driver."
         else:
             remedy += "raise --rounds or --partitions, which makes each task's cell smaller."
-        if refusal := self.workers.memory.refusal(self._footprint(plan, site), remedy):
+        if refusal := self.workers.memory.refusal(need := self._footprint(plan, site), remedy):
             raise UserError(f"{words:,} words at {dim} dimensions need {refusal}")
+        sizes = words, plan.tokens, plan.epochs, plan.partitions, plan.rounds
+        home, seconds = (
+            "driver" if site.on_driver else "executors",
+            Forecast.of(plan, self.work, site).total,
+        )
+        return Estimate(*sizes, home, seconds, need.driver, need.worker, "\n".join(lines))
 
     def _description(self, plan: Plan, site: Site) -> list[str]:
         form, layout = self.work.form, self.work.layout
@@ -178,7 +185,7 @@ class Planner:
     def _kernel(self) -> str:
         if self.settings.kernel != "auto":
             return self.settings.kernel
-        if self.settings.objective == "softmax":
+        if self.work.objective.IS_DENSE:
             return "numpy"
         if not self.workers.have_numba:
             log.warning("The executors cannot import Numba, so the slower NumPy kernel trains.")

@@ -4,7 +4,8 @@ import numpy as np
 
 from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.core.sgd.noise import noise_probabilities
-from w2v_spark.core.sgd.tables import Prediction, Tables
+from w2v_spark.core.sgd.objectives import whole_tables
+from w2v_spark.core.sgd.tables import Prediction
 
 COUNTS = np.arange(60, 20, -1)
 WORDS = len(COUNTS)
@@ -12,7 +13,7 @@ WORDS = len(COUNTS)
 
 def make_tables(**form):
     form = Prediction(**form)
-    return Tables.of(
+    return whole_tables(
         form, COUNTS, huffman_tree(COUNTS) if form.objective == "hierarchical" else None
     )
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.sgd.kernels import Loss
+from w2v_spark.core.sgd.objectives import OBJECTIVES
 from w2v_spark.core.sgd.replica import Replica
+from w2v_spark.core.sgd.steps import TILE, Batch, transposed
 from w2v_spark.core.sgd.tables import Tables
 from w2v_spark.core.sgd.windows import Windows
 
-TILE = 16
 TILES_IN_BATCH = 24
 # A batch's gradients all come from the same parameters. A row whose rates add up to more than
 # this would overshoot, so its step is scaled down to it. In a small vocabulary the rows that it
@@ -29,17 +30,6 @@ class Tiles(NamedTuple):
     targets: Ints
     context: Ints
     in_window: Floats
-
-
-class Descent(NamedTuple):
-    """An objective's loss and negative gradients, and how many terms each row took part in."""
-
-    loss: float
-    hidden_step: Floats
-    hidden_terms: Floats
-    outputs: Ints
-    output_step: Floats
-    output_terms: Floats
 
 
 def train(
@@ -77,7 +67,7 @@ def cut_tiles(windows: Windows, sentence_of_token: Ints, starts: Ints, tables: T
 def descend(
     replica: Replica, tables: Tables, tiles: Tiles, rate: float, random: np.random.Generator
 ) -> Loss:
-    """One step. `pairs[t, p, h]` weighs the prediction of target `p` from hidden vector `h`."""
+    """One step of SGD."""
     hidden = replica.rows.take(tiles.context, axis=0)
     sizes = tiles.in_window.sum(axis=2, keepdims=True)
     cbow = tables.form.architecture == "cbow"
@@ -88,98 +78,15 @@ def descend(
     else:
         pairs = discounted
 
-    output_rows = replica.rows[tables.words :]
-    if tables.form.objective == "softmax":
-        descent = _softmax(output_rows, hidden, tiles.targets, pairs)
-    elif tables.form.objective == "hierarchical":
-        descent = _hierarchical(output_rows, hidden, tiles.targets, pairs, tables)
-    else:
-        descent = _sampled(output_rows, hidden, tiles.targets, pairs, tables, random)
-
+    batch = Batch(replica.rows[tables.words :], hidden, tiles.targets, pairs)
+    descent = OBJECTIVES[tables.form.objective].step(batch, tables, random)
     step, terms = descent.hidden_step, descent.hidden_terms
     if cbow:
         # With no discount each context word takes the mean's whole step, as in word2vec.c.
-        step, terms = _t(discounted) @ step, _t(discounted) @ terms[..., None]
+        step, terms = transposed(discounted) @ step, transposed(discounted) @ terms[..., None]
     _apply(replica, tiles.context, step, terms, rate)
     _apply(replica, descent.outputs + tables.words, descent.output_step, descent.output_terms, rate)
     return Loss(descent.loss, float(pairs.sum()))
-
-
-def _sampled(
-    rows: Floats,
-    hidden: Floats,
-    targets: Ints,
-    pairs: Floats,
-    tables: Tables,
-    random: np.random.Generator,
-) -> Descent:
-    """A tile shares one larger draw of noise words, which together weigh `negative` draws."""
-    negative, nce = tables.form.negative, tables.form.objective == "nce"
-    shared = max(TILE, 2 * negative)
-    noise = tables.noise.draw(random.integers(0, 2**64, (len(targets), shared), np.uint64))
-    counted = (nce | (noise[:, :, None] != targets[:, None, :])) * np.float32(negative / shared)
-    outputs = np.concatenate([targets, noise], axis=1)
-    signed_weights = np.concatenate([pairs, -(counted @ pairs)], axis=1)
-    offsets = tables.logit_offsets[outputs][..., None] if nce else None
-    return _logistic(rows, hidden, outputs, signed_weights, offsets)
-
-
-def _hierarchical(
-    rows: Floats, hidden: Floats, targets: Ints, pairs: Floats, tables: Tables
-) -> Descent:
-    starts, ends = (
-        tables.codes.offsets[targets][..., None],
-        tables.codes.offsets[targets + 1][..., None],
-    )
-    path = starts + np.arange((ends - starts).max())
-    on_path = path < ends
-    path *= on_path
-    signs = (1 - 2 * tables.codes.bits[path].astype(np.float32)) * on_path
-    outputs = tables.codes.nodes[path].reshape(len(targets), -1)
-    signed_weights = (signs[..., None] * pairs[:, :, None, :]).reshape(*outputs.shape, -1)
-    return _logistic(rows, hidden, outputs, signed_weights, None)
-
-
-def _logistic(
-    rows: Floats, hidden: Floats, outputs: Ints, signed_weights: Floats, offsets: Floats | None
-) -> Descent:
-    """Logistic regression of each output on each hidden vector; a negative weight means false."""
-    output_vectors = rows.take(outputs, axis=0)
-    logits = output_vectors @ _t(hidden)
-    if offsets is not None:
-        logits -= offsets
-    odds = np.exp(np.minimum(-logits * np.sign(signed_weights), np.float32(80)))
-    errors = signed_weights * (odds / (1 + odds))
-    weights = np.abs(signed_weights)
-    return Descent(
-        float(np.vdot(weights, np.log(1 + odds))),
-        _t(errors) @ output_vectors,
-        np.einsum("toh->th", weights),
-        outputs,
-        errors @ hidden,
-        np.einsum("toh->to", weights),
-    )
-
-
-def _softmax(rows: Floats, hidden: Floats, targets: Ints, pairs: Floats) -> Descent:
-    tile, position, which = np.nonzero(pairs)
-    weight = pairs[tile, position, which]
-    predicted = (tile * hidden.shape[1] + which, targets[tile, position])
-    flat, uses = hidden.reshape(-1, hidden.shape[2]), pairs.sum(axis=1).ravel()
-    logits = flat @ rows.T
-    logits -= logits.max(axis=1, keepdims=True)
-    errors = np.exp(logits)
-    normalizers = errors.sum(axis=1)
-    loss = uses @ np.log(normalizers) - weight @ logits[predicted]
-    errors *= (-uses / normalizers)[:, None]
-    # A row is trained as the target and, in proportion to its probability, as a rival.
-    terms = np.bincount(predicted[1], weight, len(rows)) - errors.sum(axis=0)
-    np.add.at(errors, predicted, weight)
-    hidden_step = (errors @ rows).reshape(hidden.shape)
-    hidden_terms = 2 * uses.reshape(hidden.shape[:2])
-    return Descent(
-        float(loss), hidden_step, hidden_terms, np.arange(len(rows)), errors.T @ flat, terms
-    )
 
 
 def _apply(replica: Replica, rows: Ints, steps: Floats, terms: Floats, rate: float) -> None:
@@ -204,7 +111,3 @@ def _apply(replica: Replica, rows: Ints, steps: Floats, terms: Floats, rate: flo
     summed *= (rate * scale).astype(np.float32)[:, None]
     summed += replica.rows.take(distinct, axis=0)
     replica.rows[distinct] = summed
-
-
-def _t(stack: Floats) -> Floats:
-    return stack.swapaxes(1, 2)
