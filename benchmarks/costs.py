@@ -9,7 +9,7 @@ import numpy as np
 import w2v_spark
 from benchmarks import projection
 from benchmarks.kernels import time_ours
-from w2v_spark.core.merge.deltas import Delta, Total, received, to_send
+from w2v_spark.core.merge.deltas import Delta, Total, receive_into, to_send
 from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.core.merge.rules import Curvature, merge_block, one_blas_thread
 from w2v_spark.core.plan import costs
@@ -76,9 +76,8 @@ def _rows(folder):
         out = Bundle.write(str(folder / "out"), enumerate(served))
         sent = [out.read(at) for at in range(len(blocks))]
         for at, some in enumerate(sent):
-            replica[at] = received(some)
-        changes = (replica[at] + 1 - received(some) for at, some in enumerate(sent))
-        deltas = (Delta.of(rows, change, activity, True) for change in changes)
+            receive_into(replica[at], some)
+        deltas = (Delta.between(rows, *pair, activity) for pair in zip(sent, replica, strict=True))
         back = Bundle.write(str(folder / "back"), enumerate(deltas))
         for at in range(len(blocks)):
             totals[:] = [Total.of([back.read(at)], rows[-1] + 1, LAYOUT.dim)]

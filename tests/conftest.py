@@ -30,7 +30,7 @@ def spark():
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": str(free_port()),
     }
-    with spark_session("local[2,2]", properties) as session:
+    with spark_session("local[2,2]", properties, trains=True) as session:
         yield session
 
 

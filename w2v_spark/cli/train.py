@@ -52,7 +52,10 @@ def train_from_source(settings: Settings, dry_run: bool = False) -> Outcome:
     with (
         watching() as watch,
         spark_session(
-            settings.master, cores_in_task=settings.threads, catalog=settings.names_table
+            settings.master,
+            cores_in_task=settings.threads,
+            catalog=settings.names_table,
+            trains=True,
         ) as spark,
     ):
         source = read_input(spark, settings)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numba import njit
+from numba.core.registry import cpu_target
 
 _Function = TypeVar("_Function")
 
@@ -14,6 +15,12 @@ def inlined(function: _Function) -> _Function:
     """For a helper that only compiled code calls."""
     compiled: _Function = njit(inline="always")(function)
     return compiled
+
+
+def get_ready() -> None:
+    """Do now what Numba would do on the first call of any compiled function."""
+    cpu_target.typing_context.refresh()
+    cpu_target.target_context.refresh()
 
 
 def cached_njit(function: Any) -> Any:

@@ -113,7 +113,10 @@ class Word2Vec(Estimator[Word2VecModel], Word2VecParams, MLReadable["Word2Vec"],
         values = {name: self.getOrDefault(name) for name in SETTING_OF if self.isDefined(name)}
         # MLlib takes negative seeds.
         values["seed"] %= 2**63
-        for name in _CAPPED:
+        # MLlib defaults to one partition for the sake of quality, which ours keeps on any number.
+        if not self.isSet(self.numPartitions):
+            del values["numPartitions"]
+        for name in filter(values.__contains__, _CAPPED):
             bounds = Settings.model_fields[SETTING_OF[name]].metadata
             most = next(bound.le for bound in bounds if hasattr(bound, "le"))
             if values[name] > most:

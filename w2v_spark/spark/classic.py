@@ -22,6 +22,7 @@ from w2v_spark.errors import GateError, UserError
 from w2v_spark.spark.class_cache import class_cache_option
 from w2v_spark.spark.cluster import local_cores
 from w2v_spark.spark.errors import SPARK_ERRORS, reason_of
+from w2v_spark.spark.standby import standby
 
 log = logging.getLogger(__name__)
 
@@ -53,22 +54,33 @@ _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.
 
 @contextmanager
 def classic_session(
-    master: str | None, properties: Mapping[str, str], cores_in_task: int, catalog: bool
+    master: str | None,
+    properties: Mapping[str, str],
+    cores_in_task: int,
+    catalog: bool,
+    trains: bool,
 ) -> Iterator[SparkSession]:
     with ExitStack() as stack:
         if SparkContext._active_spark_context is None:
-            stack.enter_context(_start(master, properties, cores_in_task, catalog))
+            stack.enter_context(_start(master, properties, cores_in_task, catalog, trains))
         yield SparkSession.builder.getOrCreate()
 
 
 @contextmanager
 def _start(
-    master: str | None, properties: Mapping[str, str], cores_in_task: int, catalog: bool
+    master: str | None,
+    properties: Mapping[str, str],
+    cores_in_task: int,
+    catalog: bool,
+    trains: bool,
 ) -> Iterator[None]:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     with ExitStack() as stack:
+        early: dict[str, str] = {}
         submitted = "PYSPARK_GATEWAY_PORT" in os.environ
         if not submitted and SparkContext._gateway is None:
+            if os.name == "posix" and local_cores(master or "local"):
+                early = stack.enter_context(standby(cores_in_task, trains))
             stack.enter_context(_own_java(master))
         SparkContext._ensure_initialized()
         conf = SparkConf()
@@ -81,6 +93,9 @@ def _start(
             has_address = any(map(conf.contains, _LOOPBACK))
             for key, value in (_LOCAL_DEFAULTS | ({} if has_address else _LOOPBACK)).items():
                 conf.setIfMissing(key, value)
+        python = conf.get("spark.pyspark.python") or os.environ["PYSPARK_PYTHON"]
+        for key, value in early.items() if local_cores(master) and python == sys.executable else ():
+            conf.setIfMissing(key, value)
         if catalog and _has_hive():
             conf.setIfMissing("spark.sql.catalogImplementation", "hive")
         # Local mode refuses to start if a task asks for more cores than it has.
@@ -91,11 +106,22 @@ def _start(
             context = SparkContext(conf=conf)
         except SPARK_ERRORS as failure:
             raise _not_started(master, failure) from None
-        stack.callback(SparkSession(context).stop)
+        stack.callback(_stop, SparkSession(context))
         # PySpark's own handler calls the JVM from within another call. Stopping cancels jobs too.
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, on_interrupt)
         yield
+
+
+def _stop(spark: SparkSession) -> None:
+    """PySpark would wait up to a second for its server of accumulators to notice."""
+    context: Any = spark.sparkContext
+    server, context._accumulatorServer = context._accumulatorServer, None
+    try:
+        spark.stop()
+    finally:
+        if server:
+            threading.Thread(target=server.shutdown, daemon=True).start()
 
 
 def _has_hive() -> bool:
@@ -181,6 +207,8 @@ def _launch_variables(java: Path) -> dict[str, str]:
         "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
         # Nearly all its objects are batches on their way, which would otherwise fill the heap.
         f"-XX:MaxNewSize={48 * machine.cores()}m",
+        # On few cores, this picks the simplest collector, unless the user has named one.
+        "-XX:+NeverActAsServerClassMachine" * (machine.cores() <= 4),
         class_cache_option(java),
         os.environ.get("SPARK_SUBMIT_OPTS", ""),
     ]

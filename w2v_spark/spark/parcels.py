@@ -7,7 +7,7 @@ spill values of any size, and its batches stay small whatever the server's prope
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Generic, Protocol, TypeVar, cast
@@ -32,6 +32,9 @@ U = TypeVar("U")
 _SCHEMA = "route int, rank long, origin long, data binary"
 _ROW_BYTES, _COLLECTED_ROW_BYTES, _BATCH_BYTES = 8 << 10, 1 << 20, 4 << 20
 _STREAMED_BYTES = 64 << 20
+# Each task gets the index of all files, which grows with the square of the tasks.
+MOST_FILED_TASKS = 256
+_RANK_BITS = 54
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +52,8 @@ class Parcels(Generic[T]):
     def numbers(spark: SparkSession, count: int, most_tasks: int | None = None) -> "Parcels[int]":
         """The numbers below `count`, dealt to tasks in turn."""
         tasks = tasks_for(spark, min(count, most_tasks or count))
-
-        def read(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
-            for batch in batches:
-                for task in to_numpy(batch.column(0)).tolist():
-                    yield from range(task, count, tasks)
-
-        return Parcels(spark.range(0, tasks, 1, tasks), read)
+        firsts = Parcels(spark.range(0, tasks, 1, tasks), _numbers_in)
+        return firsts.flat_map(lambda task: range(task, count, tasks))
 
     def then(self, function: Callable[[Iterator[T]], Iterable[U]]) -> "Parcels[U]":
         """Apply the function to each partition's values, in the same Python worker."""
@@ -71,6 +69,30 @@ class Parcels(Generic[T]):
     def exchange(self: "Parcels[tuple[int, int, U]]", tasks: int) -> "Parcels[U]":
         """Send each `(task, rank, value)` to its task, where values arrive by rank."""
         return delivered(self.addressed_rows(tasks), tasks)
+
+    def exchange_in(
+        self: "Parcels[tuple[int, int, U]]",
+        folder: WorkFolder | None,
+        tasks: int,
+        cleanup: ExitStack,
+    ) -> "Parcels[U]":
+        """`exchange`, but through files if the folder is mounted, which spares the JVM the bytes.
+
+        The job then runs now, and the result can be read until `cleanup` ends.
+        """
+        if not (folder and folder.is_mounted) or tasks > MOST_FILED_TASKS:
+            return self.exchange(tasks)
+        # A rank may be a little below 0.
+        stored = self.map(lambda it: ((it[0] << _RANK_BITS) + it[1], it[2])).store(folder)
+        cleanup.callback(stored.release)
+
+        def read(task: int) -> Iterator[U]:
+            middle, half = task << _RANK_BITS, 1 << _RANK_BITS - 1
+            return (value for _, value in stored.read(range(middle - half, middle + half)))
+
+        return Parcels(self.frame.sparkSession.range(0, tasks, 1, tasks), _numbers_in).flat_map(
+            read
+        )
 
     def addressed_rows(self: "Parcels[tuple[int, int, Any]]", tasks: int) -> DataFrame:
         """Each `(task, rank, value)` as rows, for `delivered`."""
@@ -247,6 +269,11 @@ def tasks_for(spark: SparkSession, pieces: int) -> int:
 def partition_number() -> int:
     context = TaskContext.get()
     return context.partitionId() if context else 0
+
+
+def _numbers_in(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
+    for batch in batches:
+        yield from to_numpy(batch.column(0)).tolist()
 
 
 def _pack(items: Iterable[tuple[int, int, Any]], row_bytes: int) -> Iterator[pa.RecordBatch]:

@@ -25,10 +25,12 @@ def spark_session(
     properties: Mapping[str, str] | None = None,
     cores_in_task: int = 1,
     catalog: bool = False,
+    trains: bool = False,
 ) -> Iterator[SparkSession]:
     """The running session, or else a new one that stops with the block.
 
-    With `catalog`, a new one uses Hive's metastore, as the `pyspark` shell does.
+    With `catalog`, a new one uses Hive's metastore, as the `pyspark` shell does. If it `trains`,
+    its local workers load Numba ahead of time.
     """
     check_own_arrow()
     remote = master if master and master.startswith("sc://") else None
@@ -40,7 +42,7 @@ def spark_session(
             from w2v_spark.spark.classic import classic_session
 
             spark = stack.enter_context(
-                classic_session(master, properties or {}, cores_in_task, catalog)
+                classic_session(master, properties or {}, cores_in_task, catalog, trains)
             )
         else:
             raise UserError(

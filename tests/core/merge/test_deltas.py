@@ -3,11 +3,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from w2v_spark.core.merge.deltas import Delta, Total, received, to_send
+from w2v_spark.core.merge.deltas import Delta, Total, receive_into, to_send
 from w2v_spark.core.merge.parameters import MOST_BLOCKS, Layout
 
 RANDOM = np.random.default_rng(0)
 ROWS = (RANDOM.normal(size=(50, 9)) * 10.0 ** RANDOM.integers(-6, 3, (50, 1))).astype("f4")
+
+
+def received(sent):
+    receive_into(rows := np.empty(sent.shape, np.float32), sent)
+    return rows
+
+
+def delta_of(rows, change, activity, compact):
+    return Delta.between(rows, to_send(np.zeros_like(change), compact), change, activity)
 
 
 def test_rows_go_out_in_two_bytes_a_number_rounded_to_the_nearest():
@@ -20,7 +29,7 @@ def test_rows_go_out_in_two_bytes_a_number_rounded_to_the_nearest():
 @pytest.mark.parametrize(("compact", "error"), [(True, 1 / 253), (False, 0)])
 def test_a_change_returns_to_within_a_step_of_its_own_rows_size(compact, error):
     change = np.vstack([ROWS, np.zeros((1, 9), "f4")])
-    delta = Delta.of(np.arange(51), change.copy(), np.ones(51), compact)
+    delta = delta_of(np.arange(51), change.copy(), np.ones(51), compact)
     assert delta.steps.itemsize == (1 if compact else 4)
     missed = np.abs(Total.of([delta], 51, 9).change - change).max(axis=1)
     assert (missed <= error * np.abs(change).max(axis=1)).all()
@@ -28,13 +37,13 @@ def test_a_change_returns_to_within_a_step_of_its_own_rows_size(compact, error):
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_rounding_does_not_hide_a_divergence(poison):
-    delta = Delta.of(np.arange(1), np.array([[1, poison, -2]], "f4"), np.ones(1), compact=True)
+    delta = delta_of(np.arange(1), np.array([[1, poison, -2]], "f4"), np.ones(1), compact=True)
     assert not np.isfinite(Total.of([delta], 1, 3).change).all()
 
 
 def test_deltas_add_up_by_row():
     deltas = [
-        Delta.of(np.array(rows), np.ones((2, 3), "f4"), np.full(2, 0.5), compact=True)
+        delta_of(np.array(rows), np.ones((2, 3), "f4"), np.full(2, 0.5), compact=True)
         for rows in ([1, 2], [2, 9])
     ]
     total = Total.of(deltas, 10, 3)

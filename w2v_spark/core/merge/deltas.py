@@ -4,7 +4,7 @@ Rows go out as bfloat16, and changes return as int8 with a scale for each row. T
 float32, and a change is taken against the rounded row, so rounding does not build up.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -15,22 +15,30 @@ from w2v_spark.core.arrays import Floats, Ints
 
 # Float32, or bfloat16 as uint16, which NumPy has no type for.
 SentRows = NDArray[Any]
+_TILE_NUMBERS = 1 << 15
 
 
 def to_send(rows: Floats, compact: bool) -> SentRows:
     if not compact:
         return rows
-    bits = rows.view(np.uint32) + np.uint32(0x8000)
-    bits >>= np.uint32(16)
-    return bits.astype(np.uint16)
+    sent = np.empty(rows.shape, np.uint16)
+    for tile in tiles_of(*rows.shape):
+        bits = rows[tile].view(np.uint32) + np.uint32(0x8000)
+        np.right_shift(bits, np.uint32(16), out=sent[tile], casting="unsafe")
+    return sent
 
 
-def received(rows: SentRows) -> Floats:
+def receive_into(matrix: Floats, rows: SentRows) -> None:
     if rows.dtype == np.float32:
-        return rows
-    bits = rows.astype(np.uint32)
-    bits <<= np.uint32(16)
-    return bits.view(np.float32)
+        matrix[:] = rows
+    else:
+        np.left_shift(rows, np.uint32(16), out=matrix.view(np.uint32), dtype=np.uint32)
+
+
+def tiles_of(rows: int, dim: int) -> Iterator[slice]:
+    """Runs of rows so small that several passes over one stay in the CPU's cache."""
+    step = max(1, _TILE_NUMBERS // dim)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +52,25 @@ class Delta:
 
     @classmethod
     @np.errstate(all="ignore")  # Divergence is reported after the merge.
-    def of(cls, rows: Ints, change: Floats, activity: Floats, compact: bool) -> "Delta":
-        """`change` is used up."""
-        scales: Floats = np.ones(len(rows), np.float32)
-        steps: NDArray[Any] = change
-        if compact:
+    def between(cls, rows: Ints, sent: SentRows, trained: Floats, activity: Floats) -> "Delta":
+        """Of the rows that were touched. It is compact if what was sent is."""
+        if not activity.all():
+            touched = np.flatnonzero(activity)
+            rows, sent, trained, activity = (it[touched] for it in (rows, sent, trained, activity))
+        rows, activity = rows.astype(np.int32), activity.astype(np.float32)
+        scales = np.ones(len(rows), np.float32)
+        if sent.dtype == np.float32:
+            return cls(rows, trained - sent, scales, activity)
+        steps = np.empty(sent.shape, np.int8)
+        for tile in tiles_of(*sent.shape):
+            receive_into(change := np.empty(steps[tile].shape, np.float32), sent[tile])
+            np.subtract(trained[tile], change, out=change)
             # As integers, magnitudes keep their order, NaN is the largest, and `max` is quick.
             largest = (change.view(np.int32) & np.int32(0x7FFFFFFF)).max(axis=1)
-            scales = largest.view(np.float32).clip(1e-30) / np.float32(127)
-            change *= 1 / scales[:, None]
-            steps = np.rint(change, out=change).astype(np.int8)
-        return cls(rows.astype(np.int32), steps, scales, activity.astype(np.float32))
+            scales[tile] = largest.view(np.float32).clip(1e-30) / np.float32(127)
+            change *= 1 / scales[tile, None]
+            steps[tile] = np.rint(change, out=change)
+        return cls(rows, steps, scales, activity)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +93,13 @@ class Total:
         activity, replicas = np.zeros(size, np.float32), np.zeros(size, np.int32)
         for delta in deltas:
             rows = delta.rows.astype(np.intp)
-            added = delta.steps.astype(np.float32)
-            added *= delta.scales[:, None]
-            added += change.take(rows, axis=0)
-            change[rows] = added
+            for tile in tiles_of(len(rows), dim):
+                added = delta.steps[tile].astype(np.float32)
+                added *= delta.scales[tile, None]
+                added += change.take(rows[tile], axis=0)
+                change[rows[tile]] = added
             activity[rows] += delta.activity
             replicas[rows] += 1
         rows = np.flatnonzero(replicas)
-        return cls(rows, change.take(rows, axis=0), activity[rows], replicas[rows])
+        change = change if len(rows) == size else change.take(rows, axis=0)
+        return cls(rows, change, activity[rows], replicas[rows])

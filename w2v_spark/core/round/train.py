@@ -1,13 +1,14 @@
 """One replica's share of a round: take its rows, train on its cell, and return the changes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from w2v_spark.core.arrays import Floats
-from w2v_spark.core.merge.deltas import Delta, SentRows, Total, received
+from w2v_spark.core.merge.deltas import Delta, SentRows, Total, receive_into
 from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.core.merge.rules import (
     MEASURING_REPLICAS,
@@ -30,6 +31,7 @@ from w2v_spark.core.sgd.windows import Windows
 # A batch's subsampling and windows are drawn at once, and should stay in the CPU's cache.
 BATCH_TOKENS = 1 << 16
 
+_Result = TypeVar("_Result")
 Rates = tuple[float, float]
 
 
@@ -69,8 +71,11 @@ class RoundJob:
         """`sent` has the cell's rows from each block that has some. A delta returns to each."""
         spans, words = self.layout.split(cell.rows), len(cell.counts)
         replica = Replica.blank(len(cell.rows), self.layout.dim)
-        for (_, span), rows in zip(spans, sent, strict=True):
-            replica.matrix[span] = received(rows)
+
+        def unpack(place: int) -> None:
+            receive_into(replica.matrix[spans[place][1]], sent[place])
+
+        list(_on_threads(self.plan.threads, unpack, len(spans)))
         tables = objective.tables_for(cell.words, cell.counts, cell.outside_noise)
         loss = train_chunks(replica, tables, self.plan, self.round, cell.number, chunks)
 
@@ -83,18 +88,15 @@ class RoundJob:
                 second_moment(matrix[words:], activity[words:]),
             )
 
-        def deltas() -> Iterator[tuple[int, Delta]]:
-            for (number, span), before in zip(spans, sent, strict=True):
-                rows, activity = cell.rows[span], replica.activity[span]
-                with np.errstate(all="ignore"):
-                    change = replica.matrix[span] - received(before)
-                if not activity.all():
-                    touched = np.flatnonzero(activity)
-                    rows, change, activity = rows[touched], change[touched], activity[touched]
-                first = self.layout.blocks[number].start
-                yield number, Delta.of(rows - first, change, activity, self.plan.is_compact)
+        def pack(place: int) -> tuple[int, Delta]:
+            number, span = spans[place]
+            rows, activity = (
+                cell.rows[span] - self.layout.blocks[number].start,
+                replica.activity[span],
+            )
+            return number, Delta.between(rows, sent[place], replica.matrix[span], activity)
 
-        return Report(loss, moments), deltas()
+        return Report(loss, moments), _on_threads(self.plan.threads, pack, len(spans))
 
     def rules(self, reports: Sequence[Report]) -> tuple[Rule, Rule]:
         """How to merge the blocks of inputs and those of outputs. `reports` are by cell."""
@@ -143,6 +145,15 @@ def train_chunks(
             spans = zip(rates[:-1].tolist(), rates[1:].tolist(), strict=True)
             loss = sum(each(train_batch, batches, spans, random.spawn(len(batches))), loss)
     return loss
+
+
+def _on_threads(threads: int, work: Callable[[int], _Result], count: int) -> Iterator[_Result]:
+    """The work for each number below `count`, in order. NumPy frees the interpreter meanwhile."""
+    with ThreadPoolExecutor(threads) as pool:
+        # A few at a time, so that results do not pile up before they are sent.
+        for start in range(0, count, 2 * threads):
+            numbers = range(start, min(count, start + 2 * threads))
+            yield from pool.map(work, numbers) if threads > 1 else map(work, numbers)
 
 
 def _passes(chunk: Chunk, round_: Round) -> Iterator[Sentences]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +23,7 @@ UNFINISHED = "_UNFINISHED"
 
 # Remote files larger than this, taken together, are not fetched again to be verified.
 _READ_BACK_BYTES = 256 << 20
+_CHECKING_THREADS = 4
 
 _Read = TypeVar("_Read")
 
@@ -66,15 +68,21 @@ def verify(folder: str, files: Sequence[Written]) -> None:
     """
     sizes, is_remote = storage.list_files(folder), storage.is_remote(storage.resolve(folder))
     reads_back = not is_remote or sum(file.size for file in files) <= _READ_BACK_BYTES
-    for file in files:
+
+    def check(file: Written) -> None:
         if sizes.get(file.name) != file.size:
             raise OSError(f"{file.name} is missing or cut short, just after it was written")
         if reads_back:
             with storage.reader(storage.join(folder, file.name)) as stored:
-                if _sha256(stored.read_buffer()) != file.checksum:
+                if hashlib.file_digest(stored, "sha256").hexdigest() != file.checksum:
                     raise OSError(f"{file.name} does not hold what was just written to it")
         if not is_remote:
             storage.sync(storage.join(folder, file.name))
+
+    # A remote file system may be Hadoop's, which only this thread can call.
+    is_large = not is_remote and sum(file.size for file in files) > _READ_BACK_BYTES
+    with ThreadPoolExecutor(_CHECKING_THREADS) as threads:
+        list((threads.map if is_large else map)(check, files))
 
 
 def read_labels(file: pa.NativeFile) -> tuple[pa.Table, list[str]]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -17,6 +18,7 @@ from w2v_spark.run.start import CarriedOver
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.spark.share import share
 from w2v_spark.stages.corpus.tokenize import CountedTokens
+from w2v_spark.storage.work import WorkFolder
 
 # The words that an earlier model has or that wait by name, and those that wait in a sketch.
 _Known = tuple[pa.Array, Sketch]
@@ -31,6 +33,9 @@ class Countable(Protocol):
     @property
     def buckets(self) -> int:
         """How many tasks share the counting."""
+
+    @property
+    def folder(self) -> WorkFolder | None: ...
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,9 @@ def count_words(
         chosen = _choose(words, min_count, limit, shared_known.value, rare_in_bucket)
         yield Tally.concatenate(chosen), total, int(words.counts.max(initial=0)), digests
 
-    counted = tokens.blocks.then(count_partition).exchange(buckets).then(select).collect()
+    with ExitStack() as cleanup:
+        arrivals = tokens.blocks.then(count_partition).exchange_in(tokens.folder, buckets, cleanup)
+        counted = arrivals.then(select).collect()
     shared_known.release()
     # Spark runs no task at all where it knows that the input is empty.
     nothing = _no_words(), Counter[str](), 0, NO_SENTENCES

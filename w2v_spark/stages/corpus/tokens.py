@@ -25,12 +25,15 @@ class Tokens:
     spark: SparkSession
     kept: Kept[CountedTokens]
     buckets: int
+    folder: WorkFolder | None
 
     @classmethod
     def keep(cls, blocks: Parcels[CountedTokens], folder: WorkFolder | None) -> "Tokens":
         spark = blocks.frame.sparkSession
         kept = blocks.numbered().keep(folder)
-        return cls(spark, kept, max(task_slots(spark), kept.nbytes() // _BYTES_FOR_A_BUCKET))
+        return cls(
+            spark, kept, max(task_slots(spark), kept.nbytes() // _BYTES_FOR_A_BUCKET), folder
+        )
 
     @property
     def blocks(self) -> Parcels[CountedTokens]:

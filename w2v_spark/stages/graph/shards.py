@@ -64,7 +64,9 @@ class Shards:
         blocks = Parcels.of(columns).then(_blocks).numbered().keep(folder)
         with ExitStack() as once_dealt:
             once_dealt.callback(blocks.release)
-            census = count_words(_Ends(blocks, count), settings.min_count, settings.max_vocab)
+            census = count_words(
+                _Ends(blocks, count, folder), settings.min_count, settings.max_vocab
+            )
             nodes, size = census.vocabulary, len(census.vocabulary)
             if size < 2:
                 raise _too_few_nodes(settings)
@@ -81,7 +83,8 @@ class Shards:
                 for number, own in groups((arcs.keys >> 32) % size % count):
                     yield number, 0, (number, arcs.take(own))
 
-            kept = blocks.select().flat_map(deal).exchange(count).then(_shard).keep(folder)
+            dealt = blocks.select().flat_map(deal).exchange_in(folder, count, once_dealt)
+            kept = dealt.then(_shard).keep(folder)
             cleanup.callback(kept.release)
             degrees, loops = np.zeros(size + mirror, np.int64), 0
             for own, own_degrees, own_loops in kept.select().map(_summary).collect():
@@ -119,6 +122,7 @@ class _Ends:
 
     kept: Kept[_Block]
     buckets: int
+    folder: WorkFolder | None
 
     @property
     def blocks(self) -> Parcels[CountedTokens]:

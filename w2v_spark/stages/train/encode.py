@@ -18,7 +18,7 @@ from w2v_spark.errors import NothingToLearnError
 from w2v_spark.run.start import Start
 from w2v_spark.spark.cluster import task_slots
 from w2v_spark.spark.descriptions import describe
-from w2v_spark.spark.parcels import Kept, tasks_for
+from w2v_spark.spark.parcels import MOST_FILED_TASKS, Kept, tasks_for
 from w2v_spark.spark.share import Shared, share
 from w2v_spark.stages.corpus.prepare import Corpus
 from w2v_spark.stages.train.plan import form_of
@@ -95,10 +95,12 @@ def encode(
             for part in renumbered(cell, chunks, ids.value, objective.value):
                 yield cell, part
 
-    bucketed = corpus.tokens.as_ids(corpus.vocabulary, cleanup).flat_map(to_buckets)
-    kept = (
-        bucketed.exchange(numbering).then(to_cells).exchange(assembling).then(assemble).keep(folder)
-    )
+    # With many buckets, the pieces are too many to list.
+    passing = folder if max(buckets, plan.cells) <= MOST_FILED_TASKS else None
+    with ExitStack() as once_kept:
+        bucketed = corpus.tokens.as_ids(corpus.vocabulary, cleanup).flat_map(to_buckets)
+        dealt = bucketed.exchange_in(passing, numbering, once_kept).then(to_cells)
+        kept = dealt.exchange_in(passing, assembling, once_kept).then(assemble).keep(folder)
     cleanup.callback(kept.release)
     if not (fingerprints := kept.fetch(range(_FINGERPRINTS, 0))):
         raise NothingToLearnError(

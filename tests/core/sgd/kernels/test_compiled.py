@@ -32,7 +32,7 @@ def plain_sgd(tables, matrix, windows, rate):
             for row, sign, offset, _ in terms:
                 margin = sign * (old[WORDS + row] @ hidden - offset)
                 step = rate * sign / (1 + np.exp(margin))
-                loss += weight * np.logaddexp(0, -margin)
+                loss += weight * np.logaddexp(0, -margin) * (position < compiled.RUN)
                 matrix[WORDS + row] += weight * step * hidden
                 np.add.at(matrix, group, share * step * old[WORDS + row])
                 activity[WORDS + row] += weight * rate
@@ -53,6 +53,7 @@ def assert_matches_formulas(dim, sentences, rate=1e-3, **form):
     tolerance = 5e-3 * np.abs(expected - before).max()
     np.testing.assert_allclose(replica.matrix, expected, rtol=0, atol=tolerance)
     np.testing.assert_allclose(replica.activity, activity, rtol=1e-5)
+    # Of a short text, only the first run is measured, unless it makes no prediction.
     assert loss.total == pytest.approx(expected_loss, rel=1e-3)
     assert not replica.rows[:, dim:].any()
 

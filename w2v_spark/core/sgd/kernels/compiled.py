@@ -11,18 +11,22 @@ from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.jit import cached_njit
 from w2v_spark.core.sgd.kernels import Loss, simd, step
 from w2v_spark.core.sgd.kernels import outputs as choosing
+from w2v_spark.core.sgd.kernels.contexts import Contexts
 from w2v_spark.core.sgd.kernels.outputs import (
     Chosen,
     choose_by_noise,
     choose_by_tree,
 )
 from w2v_spark.core.sgd.kernels.step import SLOTS, address
-from w2v_spark.core.sgd.replica import Replica
+from w2v_spark.core.sgd.objectives import OBJECTIVES
+from w2v_spark.core.sgd.replica import Replica, padded
 from w2v_spark.core.sgd.tables import Tables
 from w2v_spark.core.sgd.windows import Windows
 
 # Outputs are chosen for this many positions at a time, in a tight loop of their own.
 RUN = 128
+# The loss is measured in one of so many runs.
+MEASURED_RUNS = 8
 # Rows are prefetched this many tiles or positions before their turn.
 AHEAD = 4
 # Two vectors a slot stay in registers, of which AVX-512 has 32 and older CPUs 16.
@@ -32,7 +36,6 @@ LARGEST_TILE = SLOTS if step.LANES == 16 else 6
 class Scratch(NamedTuple):
     """The loop's working memory. Rows are listed by their addresses."""
 
-    context: Ints
     context_rows: Ints
     output_rows: Ints
     spare_rows: Ints
@@ -42,122 +45,130 @@ class Scratch(NamedTuple):
 def train(
     replica: Replica, tables: Tables, windows: Windows, rates: tuple[float, float], seed: int
 ) -> Loss:
-    form, codes = tables.form, tables.codes
-    negative = 0 if form.objective == "hierarchical" else form.negative
+    form, codes, ids = tables.form, tables.codes, windows.sentences.ids
+    negative = form.negative * OBJECTIVES[form.objective].USES_NOISE
     tiles = -(-(negative + 1 if negative else codes.longest) // LARGEST_TILE)
     tile = -(-(negative + 1) // tiles) if negative else LARGEST_TILE
     chosen, widest = Chosen.blank(RUN, RUN * tiles + AHEAD), 2 * form.window
-    spares = Replica.blank(widest, replica.dim).rows
-    scratch = Scratch(
-        np.zeros(widest, np.uint64),
-        np.zeros(widest, np.int64),
-        np.zeros(len(chosen.rows), np.int64),
-        spares.ctypes.data + np.arange(widest) * spares.strides[0],
-        np.zeros(widest * SLOTS, np.float32),
+    spares = Replica.blank(widest + 1, replica.dim).rows
+    spare_rows = spares.ctypes.data + np.arange(widest + 1) * spares.strides[0]
+    steps = np.zeros((widest + 1) * SLOTS, np.float32)
+    scratch = Scratch(spare_rows.copy(), np.zeros(len(chosen.rows), np.int64), spare_rows, steps)
+    contexts = Contexts.of(windows, form)
+    # A window is copied at its full width, and rows are prefetched from beyond it.
+    token_rows = np.full(len(ids) + form.window + AHEAD + 1, replica.rows.ctypes.data)
+    token_rows[: len(ids)] += np.multiply(ids, replica.rows.strides[0], dtype=np.int64)
+
+    loop = _compile(
+        replica.dim, form.window, tile, form.architecture == "cbow", tiles > 1, not negative
     )
-    loop = _compile(replica.dim, tile, form.architecture == "cbow", tiles > 1)
     total, predictions = loop(
-        (replica.rows, replica.activity, tables.words),
-        (windows.sentences.ids, windows.sentences.offsets, windows.reach),
+        (replica.rows[tables.words :].ctypes.data, replica.activity[tables.words :]),
+        (ids, token_rows, *contexts),
         (negative, tables.noise.slots, tables.logit_offsets, seed),
         (codes.nodes, codes.bits, codes.offsets),
-        (float(rates[0]), float(rates[1]), np.arange(widest + 1.0).clip(1) ** -form.pair_discount),
+        (float(rates[0]), float(rates[1])),
         chosen,
         scratch,
     )
+    contexts.add_activity(replica.activity, ids, form.window)
     return Loss(total, predictions)
 
 
 @functools.cache
-def _compile(dim: int, tile: int, cbow: bool, several_tiles: bool) -> Any:
+def _compile(
+    dim: int, window: int, tile: int, cbow: bool, several_tiles: bool, by_tree: bool
+) -> Any:
     """The loop for one shape of model. To Numba, the arguments here are constants."""
     # Across several tiles, skip-gram reads copies, so that all see the inputs as they were.
     reads_copies = several_tiles and not cbow
+    row_bytes, side_bytes, at_once, half_tile = (
+        4 * padded(dim),
+        8 * window,
+        1 if cbow else 2,
+        tile // 2,
+    )
 
     def loop(
-        model: tuple[Floats, Floats, int],
-        text: tuple[Ints, Ints, Ints],
+        outputs_of_model: tuple[int, Floats],
+        text: tuple[Ints, Ints, Ints, Ints, Floats, Floats],
         noise: tuple[int, Ints, Floats, int],
         codes: tuple[Ints, Ints, Ints],
-        pace: tuple[float, float, Floats],
+        rates: tuple[float, float],
         chosen: Chosen,
         scratch: Scratch,
     ) -> tuple[float, float]:
-        rows, activity, words = model
-        ids, bounds, reach = text
+        first_output, activity = outputs_of_model
+        ids, token_rows, before, after, discounts, efforts = text
         negative, noise_slots, logit_offsets, seed = noise
-        first_rate, last_rate, discounts = pace
         first_tile, outputs, signs, offsets = chosen
-        context, context_rows, output_rows, spare_rows, steps = scratch
-        first_row, row_bytes = address(rows, 0), rows.strides[0]
+        context_rows, output_rows, spare_rows, steps = scratch
+        context, room = address(context_rows, 0), address(steps, 0)
         # CBOW has one input, the context's mean in spare row 0; its step gathers in spare row 1.
-        inputs = address(spare_rows if cbow or reads_copies else context_rows, 0)
-        sinks = address(spare_rows, 1) if cbow else address(context_rows, 0)
-        logits = address(steps, 0)
+        inputs = address(spare_rows, 0) if cbow or reads_copies else context
+        sinks = address(spare_rows, 1) if cbow else context
 
         loss = predictions = 0.0
-        sentence = 0
         for run in range(0, len(ids), RUN):
             targets = ids[run : run + RUN]
-            if negative:
+            if by_tree:
+                choose_by_tree(chosen, targets, np.int64(tile), *codes)
+            else:
                 counter = seed + run * negative
                 choose_by_noise(
                     chosen, targets, np.int64(tile), negative, noise_slots, logit_offsets, counter
                 )
-            else:
-                choose_by_tree(chosen, targets, np.int64(tile), *codes)
-            for slot in range(first_tile[len(targets)] * SLOTS):
-                output_rows[slot] = first_row + (words + outputs[slot]) * row_bytes
-                step.prefetch_row(1, address(activity, words + outputs[slot]))
-            rate = first_rate + (last_rate - first_rate) * run / len(ids)
+            for slot in range(np.uint64(first_tile[len(targets)] * SLOTS)):
+                output_rows[slot] = first_output + np.int64(outputs[slot]) * row_bytes
+            rate = np.float32(rates[0] + (rates[1] - rates[0]) * run / len(ids))
+            is_measured = run % (MEASURED_RUNS * RUN) == 0 or not predictions
 
-            for position in range(run, run + len(targets)):
-                while position >= bounds[sentence + 1]:
-                    sentence += 1
-                start = max(bounds[sentence], position - np.int64(reach[position]))
-                size = min(bounds[sentence + 1] - 1, position + np.int64(reach[position])) - start
-                entering = ids[min(position + len(context) // 2 + AHEAD, len(ids) - 1)]
-                step.prefetch_row(dim, first_row + entering * row_bytes)
-                step.prefetch_row(1, address(activity, entering))
+            for place in range(np.uint64(len(targets))):
+                position = np.uint64(run) + place
+                left, here = np.int64(before[position]), address(token_rows, position)
+                size = left + np.int64(after[position])
+                step.prefetch_row(dim, token_rows[position + np.uint64(window + AHEAD)])
                 if size == 0:
                     continue
-                for place in range(size):
-                    word = ids[np.uint64(start + place + (start + place >= position))]
-                    context[place], context_rows[place] = word, first_row + word * row_bytes
+                step.copy_bytes(side_bytes, context, here - 8 * left)
+                step.copy_bytes(side_bytes, context + 8 * left, here + 8)
                 if cbow:
-                    step.mean_of_rows(dim, spare_rows[0], address(context_rows, 0), size)
+                    step.mean_of_rows(dim, spare_rows[0], context, size)
                     step.clear_row(dim, spare_rows[1])
                 elif reads_copies:
-                    for place in range(size):
-                        step.mean_of_rows(dim, spare_rows[place], address(context_rows, place), 1)
+                    for row in range(np.uint64(size)):
+                        step.copy_row(dim, spare_rows[row], context_rows[row])
 
-                count, weight = (1, 1.0) if cbow else (size, discounts[size])
-                terms = 0.0
-                for each in range(first_tile[position - run], first_tile[position - run + 1]):
+                count, weight = (1, np.float32(1)) if cbow else (size, discounts[position])
+                given, pace = (inputs, sinks, count), (room, rate * weight, is_measured)
+                terms, effort = np.float32(0), rate * weight * np.float32(count)
+                for each in range(first_tile[place], first_tile[place + np.uint64(1)]):
                     first = each * SLOTS
-                    listed, following = (
+                    listed, upcoming = (
                         address(output_rows, first),
                         address(output_rows, first + AHEAD * SLOTS),
                     )
-                    step.score(dim, tile, inputs, count, listed, logits)
-                    loss += weight * step.logits_to_steps(
-                        logits, count, address(signs, first), address(offsets, first), rate * weight
-                    )
-                    step.update(dim, tile, inputs, sinks, count, listed, logits, following)
-                    for place in range(tile):
-                        term = abs(signs[np.uint64(first + place)]) * rate
-                        row = words + outputs[np.uint64(first + place)]
-                        activity[np.uint64(row)] += term * weight * count
+                    own = listed, upcoming, address(signs, first), address(offsets, first)
+                    # A path's last tile is often short.
+                    if by_tree and signs[np.uint64(first + half_tile)] == 0:
+                        found = step.descend(dim, half_tile, at_once, given, own, pace)
+                    else:
+                        found = step.descend(dim, tile, at_once, given, own, pace)
+                    if is_measured:
+                        loss += weight * found
+                    for slot in range(tile):
+                        term = abs(signs[np.uint64(first + slot)])
+                        activity[np.uint64(outputs[np.uint64(first + slot)])] += term * effort
                         terms += term
-                for place in range(size):
-                    activity[context[place]] += terms * discounts[size]
-                    if cbow:
-                        step.add_row(dim, context_rows[place], spare_rows[1], discounts[size])
-                predictions += count * weight
+                efforts[position] = terms * rate * discounts[position]
+                for row in range(np.uint64(size if cbow else 0)):
+                    step.add_row(dim, context_rows[row], spare_rows[1], discounts[position])
+                if is_measured:
+                    predictions += count * weight
         return loss, predictions
 
     # Numba's cache goes by name, and sees changes to this file alone. A name for each shape also
     # keeps two jobs that compile at once from mixing up their entries.
     parts = zlib.crc32("".join(map(inspect.getsource, (simd, step, choosing))).encode())
-    loop.__qualname__ = f"loop_{dim}_{tile}_{cbow:d}{reads_copies:d}_{parts:x}"
+    loop.__qualname__ = f"loop_{dim}_{window}_{tile}_{cbow:d}{reads_copies:d}{by_tree:d}_{parts:x}"
     return cached_njit(loop)

@@ -15,8 +15,8 @@ NOISE_PERIOD = 32
 class Chosen(NamedTuple):
     """The outputs of a run of positions, as consecutive tiles of SLOTS slots.
 
-    Position `i` has tiles `first_tile[i]` to `first_tile[i + 1]`. An unused slot has the sign 0
-    and repeats a row of its position.
+    Position `i` has tiles `first_tile[i]` to `first_tile[i + 1]`. An unused slot has the sign 0,
+    so its row does not move.
     """
 
     first_tile: Ints
@@ -27,7 +27,9 @@ class Chosen(NamedTuple):
     @classmethod
     def blank(cls, positions: int, tiles: int) -> "Chosen":
         slots = tiles * SLOTS
-        return cls(np.zeros(positions + 1, int), np.zeros(slots, int), *np.zeros((2, slots), "f4"))
+        return cls(
+            np.zeros(positions + 1, int), np.zeros(slots, np.int32), *np.zeros((2, slots), "f4")
+        )
 
 
 @inlined
@@ -54,23 +56,26 @@ def choose_by_noise(
     """The target, then `negative` noise words. NCE is the case that has logit offsets."""
     first_tile, rows, signs, offsets = chosen
     tiles, nce = -(-(negative + 1) // tile), len(logit_offsets) > 0
-    stride = tiles * SLOTS
+    stride, drawing = tiles * SLOTS, min(NOISE_PERIOD, len(targets))
+    for draw in range(1, negative + 1):
+        first_slot = draw // tile * SLOTS + draw % tile
+        for position in range(drawing):
+            word = _noise_word(slots, counter + position * negative + draw - 1)
+            rows[np.uint64(first_slot + position * stride)] = word
+            signs[np.uint64(first_slot + position * stride)] = -1
+    period = np.uint64(NOISE_PERIOD * stride)
+    for slot in range(period, np.uint64(len(targets) * stride)):
+        rows[slot], signs[slot] = rows[slot - period], signs[slot - period]
     for position in range(len(targets)):
         first_tile[position + 1] = (position + 1) * tiles
-    for draw in range(tiles * tile):
-        first_slot, is_noise = draw // tile * SLOTS + draw % tile, 0 < draw <= negative
-        for position in range(len(targets)):
-            slot = np.uint64(first_slot + position * stride)
-            word, sign = np.int64(targets[position]), np.float32(draw == 0)
-            if is_noise:
-                if position < NOISE_PERIOD:
-                    word = _noise_word(slots, counter + position * negative + draw - 1)
-                else:
-                    word = rows[slot - np.uint64(NOISE_PERIOD * stride)]
-                sign = -np.float32(nce | (word != targets[position]))
-            rows[slot], signs[slot] = word, sign
-            if nce:
-                offsets[slot] = logit_offsets[word]
+        first, target = np.uint64(position * stride), targets[position]
+        for each in range(0 if nce else tiles):
+            for slot in range(SLOTS):
+                place = first + np.uint64(each * SLOTS + slot)
+                signs[place] *= np.float32(rows[place] != target)
+        rows[first], signs[first] = target, 1
+    for slot in range(len(targets) * stride if nce else 0):
+        offsets[slot] = logit_offsets[rows[slot]]
 
 
 @cached_njit

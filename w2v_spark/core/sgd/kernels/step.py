@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import for_range
+from numba.core.cgutils import (
+    alloca_once_value,
+    for_range,
+    for_range_slice,
+    raw_memcpy,
+    unpack_tuple,
+    voidptr_t,
+)
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
@@ -41,21 +48,19 @@ _TWO_TO_THE = _fit(np.exp2, -0.5, 0.5, 4)
 _LOG1P_OVER_X = _fit(lambda x: np.log1p(x) / x, 0, 1, 5)
 
 
-def _exp_of_minus(magnitude: Vector) -> Vector:
-    power = magnitude.if_below(30, magnitude, 30) * -math.log2(math.e)
+def _exp(exponent: Vector) -> Vector:
+    power = exponent.if_below(30, exponent, 30)
+    power = power.if_below(-30, -30, power) * math.log2(math.e)
     # Adding 1.5 * 2**23 rounds to an integer, and leaves that in the low bits.
     shifted = power + 1.5 * 2**23
     fraction = power - (shifted - 1.5 * 2**23)
     return fraction.polynomial(_TWO_TO_THE).times_power_of_two(shifted)
 
 
-def _error_and_loss(margin: Vector) -> tuple[Vector, Vector]:
-    """1 - sigmoid(margin) and -log(sigmoid(margin))."""
-    small = _exp_of_minus(abs(margin))
-    error = margin.if_below(0, 1, small) / (small + 1)
-    return error, small.times_plus(
-        small.polynomial(_LOG1P_OVER_X), margin.if_below(0, abs(margin), 0)
-    )
+def _loss(margin: Vector) -> Vector:
+    """-log(sigmoid(margin))."""
+    small = _exp(abs(margin) * -1)
+    return small.times_plus(small.polynomial(_LOG1P_OVER_X), margin.if_below(0, abs(margin), 0))
 
 
 class _Memory:
@@ -81,92 +86,108 @@ class _Memory:
         return for_range(self.builder, _INDEX(-(-dim.literal_value // floats)))
 
 
-@intrinsic(prefer_literal=True)
-def score(typing: Any, dim: Any, tile: Any, inputs: Any, count: Any, outputs: Any, to: Any) -> Any:
-    """Write SLOTS logits for each of `count` listed inputs, against `tile` listed outputs."""
+class _Tile:
+    """Emits the step of `count` listed inputs against a tile of outputs. See `descend`."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _, _, inputs, count, outputs, to = arguments
-        memory = _Memory(builder)
-        output_rows = [memory.listed(outputs, _INDEX(slot)) for slot in range(tile.literal_value)]
-        with for_range(builder, count) as each:
-            row = memory.listed(inputs, each.index)
-            dots = [Accumulator(builder, LANES) for _ in output_rows]
-            with memory.chunks(dim) as chunk:
-                hidden = memory.load(row, chunk.index)
-                for dot, output in zip(dots, output_rows, strict=True):
-                    dot.add_product(hidden, memory.load(output, chunk.index))
-            totals([dot.sum for dot in dots]).store(memory.at(to, each.index, SLOTS))
+    def __init__(
+        self, builder: Any, dim: Any, size: int, count: Any, outputs: Any, steps: Any
+    ) -> None:
+        self.builder, self.memory, self.dim = builder, _Memory(builder), dim
+        self.count, self.steps, self.slots = count, steps, list(map(_INDEX, range(size)))
+        self.outputs = [self.memory.listed(outputs, slot) for slot in self.slots]
 
-    return types.void(dim, tile, *[types.int64] * 4), emit
+    def score(self, inputs: Any, at_once: int) -> None:
+        """Write SLOTS logits for each input. Two at once share the loads of the outputs."""
+        builder, memory = self.builder, self.memory
+        with for_range_slice(builder, _INDEX(0), self.count, _INDEX(at_once)) as (first, _):
+            indices = [builder.add(first, _INDEX(more)) for more in range(at_once)]
+            rows = [memory.listed(inputs, index) for index in indices]
+            dots = [[Accumulator(builder, LANES) for _ in self.outputs] for _ in rows]
+            with memory.chunks(self.dim) as chunk:
+                hidden = [memory.load(row, chunk.index) for row in rows]
+                for slot, output in enumerate(self.outputs):
+                    values = memory.load(output, chunk.index)
+                    for own, vector in zip(dots, hidden, strict=True):
+                        own[slot].add_product(vector, values)
+            for index, own in zip(indices, dots, strict=True):
+                totals([dot.sum for dot in own]).store(memory.at(self.steps, index, SLOTS))
 
+    def loss(self, sign: Vector, offset: Vector) -> Any:
+        total = Accumulator(self.builder, SLOTS)
+        with for_range(self.builder, self.count) as each:
+            margin = (self.memory.load(self.steps, each.index, SLOTS) - offset) * sign
+            total.add_product(_loss(margin), abs(sign))
+        return total.sum.total()
 
-@intrinsic
-def logits_to_steps(
-    typing: Any, logits: Any, count: Any, signs: Any, offsets: Any, rate: Any
-) -> Any:
-    """Replace the logits by their step sizes, and return the loss.
+    def logits_to_steps(self, sign: Vector, offset: Vector, rate: Any) -> None:
+        signed_rate = sign * Vector.splat(self.builder, rate, SLOTS)
+        with for_range(self.builder, self.count) as each:
+            margin = (self.memory.load(self.steps, each.index, SLOTS) - offset) * sign
+            (signed_rate / (_exp(margin) + 1)).store(self.memory.at(self.steps, each.index, SLOTS))
 
-    A slot's sign is 1 for a true output, -1 for a false one and 0 for none.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        logits, count, signs, offsets, rate = arguments
-        memory = _Memory(builder)
-        sign, offset = (memory.load(address, _INDEX(0), SLOTS) for address in (signs, offsets))
-        signed_rate = sign * Vector.splat(builder, rate, SLOTS)
-        loss = Accumulator(builder, SLOTS)
-        with for_range(builder, count) as each:
-            error, term = _error_and_loss((memory.load(logits, each.index, SLOTS) - offset) * sign)
-            loss.add_product(term, abs(sign))
-            (error * signed_rate).store(memory.at(logits, each.index, SLOTS))
-        return loss.sum.total()
-
-    return types.float32(*[types.int64] * 4, types.float32), emit
-
-
-@intrinsic(prefer_literal=True)
-def update(
-    typing: Any,
-    dim: Any,
-    tile: Any,
-    inputs: Any,
-    sinks: Any,
-    count: Any,
-    outputs: Any,
-    steps: Any,
-    upcoming: Any,
-) -> Any:
-    """Move the outputs along the inputs, and the inputs' `sinks` along the outputs.
-
-    The outputs stay in registers over all inputs. The `upcoming` ones are prefetched meanwhile.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _, _, inputs, sinks, count, outputs, steps, upcoming = arguments
-        memory = _Memory(builder)
-        slots = [_INDEX(slot) for slot in range(tile.literal_value)]
-        output_rows = [memory.listed(outputs, slot) for slot in slots]
-        with memory.chunks(dim) as chunk:
-            for slot in slots:
+    def update(self, inputs: Any, sinks: Any, upcoming: Any) -> None:
+        """The outputs stay in registers over all inputs."""
+        builder, memory = self.builder, self.memory
+        with memory.chunks(self.dim) as chunk:
+            for slot in self.slots:
                 prefetch(builder, memory.at(memory.listed(upcoming, slot), chunk.index))
-            held = [memory.load(output, chunk.index) for output in output_rows]
-            moves = [Accumulator(builder, LANES) for _ in slots]
-            with for_range(builder, count) as each:
+            held = [memory.load(output, chunk.index) for output in self.outputs]
+            moves = [Accumulator(builder, LANES) for _ in self.slots]
+            with for_range(builder, self.count) as each:
                 hidden = memory.load(memory.listed(inputs, each.index), chunk.index)
                 sink = memory.at(memory.listed(sinks, each.index), chunk.index)
                 moved = Vector.load(builder, sink, LANES)
-                sizes = memory.at(steps, each.index, SLOTS)
-                for slot, move, output in zip(slots, moves, held, strict=True):
+                sizes = memory.at(self.steps, each.index, SLOTS)
+                for slot, move, output in zip(self.slots, moves, held, strict=True):
                     step = Vector.splat(builder, builder.load(builder.gep(sizes, [slot])), LANES)
                     move.add_product(step, hidden)
                     moved = step.times_plus(output, moved)
                 moved.store(sink)
             # Read again, since a word can be drawn twice.
-            for move, output in zip(moves, output_rows, strict=True):
+            for move, output in zip(moves, self.outputs, strict=True):
                 (memory.load(output, chunk.index) + move.sum).store(memory.at(output, chunk.index))
 
-    return types.void(dim, tile, *[types.int64] * 6), emit
+
+@intrinsic(prefer_literal=True)
+def descend(
+    typing: Any, dim: Any, tile: Any, at_once: Any, inputs: Any, outputs: Any, pace: Any
+) -> Any:
+    """Move `tile` outputs along the inputs, and the inputs' sinks along the outputs.
+
+    inputs: the list of inputs, which has one to spare; that of their sinks; and their count
+    outputs: their list; that of the ones to prefetch; their signs; and their logits' offsets.
+        A sign is 1 for a true output, -1 for a false one and 0 for none.
+    pace: room for SLOTS numbers an input; the rate; and whether to return the loss, or else 0
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (inputs, sinks, count), (outputs, upcoming, signs, offsets), (steps, rate, is_measured) = (
+            unpack_tuple(builder, group) for group in arguments[3:]
+        )
+        step = _Tile(builder, dim, tile.literal_value, count, outputs, steps)
+        sign, offset = (step.memory.load(at, _INDEX(0), SLOTS) for at in (signs, offsets))
+        loss = alloca_once_value(builder, FLOAT(0))
+        step.score(inputs, at_once.literal_value)
+        with builder.if_then(is_measured, likely=False):
+            builder.store(step.loss(sign, offset), loss)
+        step.logits_to_steps(sign, offset, rate)
+        step.update(inputs, sinks, upcoming)
+        return builder.load(loss)
+
+    lists = (types.UniTuple(types.int64, size) for size in (3, 4))
+    pace = types.Tuple([types.int64, types.float32, types.boolean])
+    return types.float32(dim, tile, at_once, *lists, pace), emit
+
+
+@intrinsic(prefer_literal=True)
+def copy_bytes(typing: Any, size: Any, to: Any, start: Any) -> Any:
+    """A copy of a fixed size, which needs no loop."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, start = (builder.inttoptr(at, voidptr_t) for at in arguments[1:])
+        raw_memcpy(builder, to, start, _INDEX(size.literal_value), 1)
+
+    return types.void(size, types.int64, types.int64), emit
 
 
 @intrinsic
@@ -209,6 +230,16 @@ def add_row(typing: Any, dim: Any, to: Any, row: Any, scale: Any) -> Any:
             added.store(memory.at(to, chunk.index))
 
     return types.void(dim, types.int64, types.int64, types.float32), emit
+
+
+@intrinsic(prefer_literal=True)
+def copy_row(typing: Any, dim: Any, to: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        memory = _Memory(builder)
+        with memory.chunks(dim) as chunk:
+            memory.load(arguments[2], chunk.index).store(memory.at(arguments[1], chunk.index))
+
+    return types.void(dim, types.int64, types.int64), emit
 
 
 @intrinsic(prefer_literal=True)

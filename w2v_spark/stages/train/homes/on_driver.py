@@ -1,7 +1,7 @@
 """The parameters at home on the driver, which merges them itself."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import numpy as np
 from pyspark.sql import SparkSession
 
 from w2v_spark import machine, storage
-from w2v_spark.core.arrays import Floats
+from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.merge.deltas import SentRows, Total, to_send
 from w2v_spark.core.merge.rules import one_blas_thread, tempered
 from w2v_spark.core.round.cell import Cell
@@ -108,9 +108,8 @@ class DriverHome:
     def _replicas(self, job: RoundJob, sent: Callable[[], SentRows]) -> Parcels[tuple[int, Any]]:
         """`sent` gives a task all rows, to take its own from."""
 
-        def rows_for(cell: Cell) -> list[SentRows]:
-            rows = sent().take(cell.rows, axis=0)
-            return [rows[at] for _, at in job.layout.split(cell.rows)]
+        def rows_for(cell: Cell) -> _Taken:
+            return _Taken(sent(), [cell.rows[at] for _, at in job.layout.split(cell.rows)])
 
         return train_replicas(self._cells, job, rows_for)
 
@@ -126,6 +125,20 @@ class DriverHome:
         reports = [report for _, report in stored.read(report_keys(job))]
         blocks = range(len(job.layout.blocks))
         return reports, [(blocks, lambda at: total_of(job, at, stored.read(delta_keys(job, at))))]
+
+
+@dataclass(frozen=True, eq=False)
+class _Taken(Sequence[SentRows]):
+    """A cell's rows of each block. They are taken when asked for, so that no copy stays."""
+
+    matrix: SentRows
+    rows: list[Ints]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.matrix.take(self.rows[place], axis=0)
 
 
 @dataclass(frozen=True)
