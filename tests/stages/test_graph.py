@@ -164,8 +164,9 @@ def test_smoothing_and_the_baselines_follow_their_formulas_in_both_homes(spark, 
     def unit(vectors):
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    own = unit(model.plain_vectors - model.plain_vectors.mean(axis=0))
-    assert np.allclose(model.vectors, unit(own + unit(weights @ own)), atol=1e-4)
+    trained = model.plain_vectors + model.output_vectors
+    own, says = unit(trained - trained.mean(axis=0)), weights / np.sqrt((weights > 0).sum(axis=0))
+    assert np.allclose(model.vectors, unit(own + unit(says @ own)), atol=1e-4)
 
     def beaten(asker, answer):
         common = (weights[asker] > 0) @ (1.0 * (weights > 0))

@@ -95,7 +95,6 @@ class Graph(Kind):
     usual: ClassVar[Mapping[str, Any]] = {
         "dim": 128,
         "min_count": 1,
-        "window": 10,
         "sample": 0.0,
         "epochs": 1,
     }

@@ -2,20 +2,21 @@
 
 import logging
 import math
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pyspark.sql import DataFrame
 
-from w2v_spark.core.arrays import Ints
 from w2v_spark.core.digests import Digests
 from w2v_spark.core.graph.walks import Walking
 from w2v_spark.core.text.buffers import ids_among
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.errors import UserError
 from w2v_spark.model import Model
+from w2v_spark.model.matrices import added
 from w2v_spark.model.recommend.metrics import score_lines
 from w2v_spark.run.learned import Learned
 from w2v_spark.run.waiting import NO_WORDS
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Walks from a node fall with the square root of the nodes, from the most at this many to the least.
-_SMALL_GRAPH_NODES, _MOST_WALKS, _LEAST_WALKS = 10_000, 40, 5
+_SMALL_GRAPH_NODES, _MOST_WALKS, _LEAST_WALKS = 10_000, 40, 10
 # An update whose graph has under this share of the earlier one's edges was given only the new ones.
 _LEAST_UPDATED_SHARE = 0.5
 _COUNTED = {
@@ -97,7 +98,13 @@ class Graph:
     def finish(self, model: Model, previous: Model | None) -> Model:
         settings, spark = self.settings, self._edges.training.sparkSession
         describe(spark, "smooth the vectors")
-        vectors = smoothed(model.input_rows, self._neighbourhoods(model), self._cleanup)
+        assert self._shards is not None
+        rows = ids_among(model.word_array, self._shards.nodes.words)
+        degrees, inputs, outputs = np.zeros(len(model), int), model.input_rows, model.output_rows
+        degrees[rows[rows >= 0]] = self._shards.arcs_of_nodes[rows >= 0]
+        neighbours = partial(neighbourhoods, self._shards, rows, len(model))
+        trained = inputs if outputs is None else added(inputs, outputs)
+        vectors = smoothed(trained, neighbours(), degrees, self._cleanup)
         model = model.with_changes(vectors=vectors, plain_vectors=model.input_rows)
         if self._descriptions is not None:
             model = model.with_changes(items=item_table(self._descriptions, model))
@@ -105,7 +112,7 @@ class Graph:
             return model
         describe(spark, "score the held-out edges")
         sample = sample_edges(self._edges.held, settings.directed)
-        questions = Questions.of(sample, model, self._neighbourhoods(model))
+        questions = Questions.of(sample, model, neighbours())
         found: dict[str, Any] = {"edges": questions.scores(model, settings.holdout_k)}
         for line in score_lines(found):
             log.info("%s", line)
@@ -120,11 +127,6 @@ class Graph:
 
     def release(self) -> None:
         self._cleanup.close()
-
-    def _neighbourhoods(self, model: Model) -> Iterator[tuple[Ints, Any]]:
-        assert self._shards is not None
-        rows = ids_among(model.word_array, self._shards.nodes.words)
-        return neighbourhoods(self._shards, rows, len(model))
 
     def _checked_figures(self, shards: Shards) -> dict[str, int]:
         """Log the graph's account, and refuse an update that was given only a part of it."""

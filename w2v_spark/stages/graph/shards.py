@@ -110,6 +110,11 @@ class Shards:
         is_stuck = (self.degrees[:size] == 0) & (len(self.degrees) > size)
         return np.asarray(np.arange(size) + size * is_stuck, np.int32)
 
+    @property
+    def arcs_of_nodes(self) -> Ints:
+        """Each node's arcs, with those of its mirror image."""
+        return np.asarray(self.degrees.reshape(-1, len(self.nodes)).sum(axis=0))
+
     def each(self) -> Iterator[Adjacency]:
         """The shards on the driver, one at a time."""
         for number in range(self.count):

@@ -48,8 +48,7 @@ class Routing:
 
     @classmethod
     def of(cls, shards: Shards) -> "Routing":
-        size = len(shards.nodes)
-        arcs = shards.degrees.reshape(-1, size).sum(axis=0)
+        size, arcs = len(shards.nodes), shards.arcs_of_nodes
         large = np.flatnonzero(arcs > _HUB_SHARE * arcs.sum() / shards.count)
         # The copies must leave room for the shard's own arcs. Nodes come nearly in order of arcs.
         fitting = int(np.searchsorted(arcs.cumsum(), 2 * SHARD_ARCS, "right"))

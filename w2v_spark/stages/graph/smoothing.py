@@ -11,9 +11,12 @@ from w2v_spark.model.matrices import Rows, blank_file, in_temporary_file, stretc
 from w2v_spark.model.search import unit_rows
 
 
-def smoothed(trained: Rows, neighbourhoods: Iterable[tuple[Ints, Any]], cleanup: ExitStack) -> Rows:
+def smoothed(
+    trained: Rows, neighbourhoods: Iterable[tuple[Ints, Any]], degrees: Ints, cleanup: ExitStack
+) -> Rows:
     """`unit(u + unit(mean of the neighbours' u))`, where `u = unit(trained - its mean)`.
 
+    A neighbour counts by the edge's weight over the root of its own degree, as a hub says little.
     Vectors that are not in memory are smoothed into a file, which lasts until `cleanup` ends.
     """
     size, dim = trained.shape
@@ -22,7 +25,7 @@ def smoothed(trained: Rows, neighbourhoods: Iterable[tuple[Ints, Any]], cleanup:
     lengths = np.concatenate(
         [np.linalg.norm(rows - centre, axis=1) for _, rows in stretches(trained)]
     )
-    scales = 1 / lengths.clip(1e-20)
+    scales = (1 / lengths.clip(1e-20) / np.sqrt(degrees.clip(1))).astype(np.float32)
     with ExitStack() as copies:
         result: Any
         if isinstance(trained, np.ndarray):
