@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import (
     cluster,
+    cores,
     costs,
     kernels,
     large,
@@ -24,6 +25,8 @@ from benchmarks.trials import Bench
 SECTIONS = {
     "speed": speed.whole_process,
     "peers": speed.other_peers,
+    "drop-in": speed.drop_in,
+    "cores": cores.reference_run,
     "executors": cluster.separate_executors,
     "hadoop": cluster.on_hadoop,
     "requests": cluster.s3_requests,
@@ -33,10 +36,12 @@ SECTIONS = {
     "projection": projection.clusters,
     "unseen": unseen.beside_fasttext,
     "kernels": kernels.one_core,
+    "sgemm": kernels.beside_sgemm,
     "scale": scale.growth,
     "phrases": phrases.one_pass,
     "queries": queries.commands,
     "partitions": partitions.whole_corpus,
+    "seeds": partitions.three_seeds,
     "baselines": partitions.baselines,
     "tenth": partitions.one_tenth,
     "rates": speed.peer_rates,

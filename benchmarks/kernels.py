@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.peers import MIN_COUNT, NEGATIVE, SAMPLE, WINDOW
+from benchmarks.peers import DIM, MIN_COUNT, NEGATIVE, SAMPLE, WINDOW
 
 TIMED_LINES = 25_000
 # (text, architecture, objective, dim), and our kernels to time, as (kernel, Numba's CPU).
@@ -35,13 +35,9 @@ CASES = [
 
 
 def one_core(bench):
-    with bench.tokens.open(encoding="utf-8") as lines:
-        counts = Counter(word for line in lines for word in line.split())
-    with bench.tokens.open(encoding="utf-8") as lines:
-        text = [line.split() for line in islice(lines, TIMED_LINES)]
     baskets = [[f"item{rank}" for rank in row] for row in _zipf_baskets()]
     corpora = {
-        "text": ({word: n for word, n in counts.most_common() if n >= MIN_COUNT}, text, SAMPLE),
+        "text": (*_counts_and_text(bench), SAMPLE),
         "three-item baskets": (
             dict(Counter(i for b in baskets for i in b).most_common()),
             baskets,
@@ -64,6 +60,51 @@ def one_core(bench):
                 "gensim_words_a_second": words / gensim_seconds,
                 "ratio": gensim_seconds / seconds,
             }
+
+
+def beside_sgemm(bench):
+    """The skip-gram kernel and one core's matrix product take turns, so both meet the same noise.
+
+    A term is three products of `dim` numbers: its score, and the step of each of its two rows.
+    """
+    from threadpoolctl import threadpool_limits
+
+    from w2v_spark.core.merge.parameters import Layout
+    from w2v_spark.core.sgd.kernels import compiled
+    from w2v_spark.core.sgd.objectives import whole_tables
+    from w2v_spark.core.sgd.replica import Replica
+    from w2v_spark.core.sgd.tables import ModelConfig
+    from w2v_spark.core.sgd.windows import Windows
+
+    counts, sentences = _encode(*_counts_and_text(bench))
+    config = ModelConfig(window=WINDOW, negative=NEGATIVE, sample=SAMPLE, sample_formula="word2vec")
+    tables, random = whole_tables(config, counts, None), np.random.default_rng(0)
+    replica = Replica.of(Layout(len(counts), len(counts), DIM).initial_matrix(1))
+    square, turns = np.ones((700, 700), np.float32), []
+    with threadpool_limits(1):
+        for seed, batch in enumerate(list(sentences.batches(1 << 16)) * 5):
+            windows = Windows.draw(batch, tables, random)
+            kept, places = windows.sentences, np.arange(len(windows.reach))
+            first, end = (kept.offsets[kept.sentence_of_token + side] for side in (0, 1))
+            pairs = np.minimum(end - 1, places + windows.reach)
+            pairs -= np.maximum(first, places - windows.reach)
+            started = time.thread_time()
+            compiled.train(replica, tables, windows, (0.025, 0.025), seed)
+            trained = time.thread_time()
+            square @ square
+            ours = 6 * DIM * (1 + NEGATIVE) * pairs.sum() / (trained - started)
+            turns.append((ours, 2 * len(square) ** 3 / (time.thread_time() - trained)))
+    ours, theirs = np.transpose(turns) / 1e9
+    share = 100 * np.median(ours / theirs)
+    yield {"kernel_gflops": np.median(ours), "sgemm_gflops": np.median(theirs), "percent": share}
+
+
+def _counts_and_text(bench):
+    with bench.tokens.open(encoding="utf-8") as lines:
+        counts = Counter(word for line in lines for word in line.split())
+    with bench.tokens.open(encoding="utf-8") as lines:
+        text = [line.split() for line in islice(lines, TIMED_LINES)]
+    return {word: n for word, n in counts.most_common() if n >= MIN_COUNT}, text
 
 
 def _zipf_baskets(baskets=500_000, items=20_000):
@@ -116,12 +157,14 @@ def time_ours(kernel, counts, sentences, sample, architecture, objective, dim):
     from w2v_spark.core.sgd.huffman import huffman_tree
     from w2v_spark.core.sgd.objectives import whole_tables
     from w2v_spark.core.sgd.replica import Replica
-    from w2v_spark.core.sgd.tables import Prediction
+    from w2v_spark.core.sgd.tables import ModelConfig
 
-    form = Prediction(
+    config = ModelConfig(
         architecture, objective, WINDOW, negative=NEGATIVE, sample=sample, sample_formula="word2vec"
     )
-    task = whole_tables(form, counts, huffman_tree(counts) if objective == "hierarchical" else None)
+    task = whole_tables(
+        config, counts, huffman_tree(counts) if objective == "hierarchical" else None
+    )
     replica = Replica.of(Layout(len(counts), len(counts), dim).initial_matrix(1))
     plan = Plan(1, 1, 1, 1, warmup_tokens=0, learning_rate=0.025, kernel=kernel)
     (round_,) = plan.schedule()

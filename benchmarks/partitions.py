@@ -14,6 +14,13 @@ def whole_corpus(bench: Bench):
     )
 
 
+def three_seeds(bench: Bench):
+    """One partition alone varies by 1.5 points from seed to seed."""
+    for seed in (1, 2, 3):
+        trials = [(*MODELS[0], "curvature", n) for n in (1, 8, 128, 512)]
+        yield from ({"seed": seed} | row for row in _ours(bench, bench.tokens, trials, seed))
+
+
 def baselines(bench: Bench):
     yield from _ours(bench, bench.tokens, [(*MODELS[0], "mean", n) for n in (2, 8, 32)])
     for partitions in (2, 8, 32):
@@ -32,8 +39,8 @@ def one_tenth(bench: Bench):
     yield from _ours(bench, bench.part("tenth", 0.1), trials)
 
 
-def _ours(bench, tokens, trials):
-    with spark_session() as spark:
+def _ours(bench, tokens, trials, seed=1):
+    with spark_session(trains=True) as spark:
         frame = spark.read.text(str(tokens))
         for architecture, objective, merge, partitions in trials:
             settings = w2v_spark.Settings(
@@ -42,8 +49,9 @@ def _ours(bench, tokens, trials):
                 objective=objective,
                 merge=merge,
                 partitions=partitions,
+                seed=seed,
             )
-            model = w2v_spark.train(frame, settings)
+            model = w2v_spark.train(frame, settings, progress=False)
             yield {
                 "model": f"{architecture} {objective}",
                 "merge": merge,

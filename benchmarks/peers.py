@@ -2,6 +2,8 @@
 
 import argparse
 import os
+from functools import partial
+from importlib import import_module
 
 import numpy as np
 
@@ -51,9 +53,8 @@ def train_fasttext(job):
     return model.words, model.get_input_matrix()
 
 
-def train_mllib(job):
-    """MLlib has only skip-gram with hierarchical softmax, and no subsampling."""
-    from pyspark.ml.feature import Word2Vec
+def train_by_spark_ml(module, job):
+    """One program for both imports: skip-gram with hierarchical softmax, and no subsampling."""
     from pyspark.sql import SparkSession, functions
 
     spark = (
@@ -64,21 +65,30 @@ def train_mllib(job):
         .getOrCreate()
     )
     sentences = spark.read.text(job.tokens).select(functions.split("value", " ").alias("words"))
-    model = Word2Vec(
-        inputCol="words",
-        vectorSize=DIM,
-        windowSize=WINDOW,
-        minCount=MIN_COUNT,
-        stepSize=job.rate,
-        maxIter=job.epochs,
-        numPartitions=job.partitions,
-        seed=1,
-    ).fit(sentences)
+    model = (
+        import_module(module)
+        .Word2Vec(
+            inputCol="words",
+            vectorSize=DIM,
+            windowSize=WINDOW,
+            minCount=MIN_COUNT,
+            stepSize=job.rate,
+            maxIter=job.epochs,
+            numPartitions=job.partitions,
+            seed=1,
+        )
+        .fit(sentences)
+    )
     rows = model.getVectors().collect()
     return [row.word for row in rows], np.array([row.vector for row in rows], np.float32)
 
 
-TRAINERS = {"gensim": train_gensim, "fasttext": train_fasttext, "mllib": train_mllib}
+TRAINERS = {
+    "gensim": train_gensim,
+    "fasttext": train_fasttext,
+    "mllib": partial(train_by_spark_ml, "pyspark.ml.feature"),
+    "drop-in": partial(train_by_spark_ml, "w2v_spark.ml"),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

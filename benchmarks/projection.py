@@ -6,7 +6,7 @@ from w2v_spark.core.plan.choices import Wishes, choose_plan
 from w2v_spark.core.plan.costs import Forecast, Site, Workload
 from w2v_spark.core.plan.footprint import Footprint
 from w2v_spark.core.plan.schedule import Plan
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 from w2v_spark.model.folder.parts import _PART_BYTES
 
 CORES, EPOCHS = 8, 5
@@ -26,7 +26,7 @@ def clusters(_):
     for tokens, words, dim, executors in JOBS:
         weights = 1 / np.arange(1, words + 1, dtype=np.float32)
         counts = np.ceil(weights * (tokens / weights.sum(dtype=float))).astype(np.int64)
-        work, site = Workload(Prediction(sample=1e-3), counts, dim), Site(executors, False, False)
+        work, site = Workload(ModelConfig(sample=1e-3), counts, dim), Site(executors, False, False)
         draft = Plan(work.tokens, EPOCHS, 1, 1, 0, 0.05, threads=CORES)
         plan = choose_plan(work, draft, Wishes(partitions=executors), executors)
         forecast = Forecast.of(plan, work, site)

@@ -7,7 +7,7 @@ from operator import itemgetter
 from benchmarks.trials import Bench
 
 # `peer_rates` tries others; MLlib's is its default. Time does not depend on the rate.
-BEST_RATES = {"gensim": 0.05, "fasttext": 0.05, "mllib": 0.025}
+BEST_RATES = {"gensim": 0.05, "fasttext": 0.05, "mllib": 0.025, "drop-in": 0.025}
 TRIED_RATES = {"gensim": (0.05, 0.075), "fasttext": (0.05, 0.1)}
 OURS, EPOCHS = "w2v-spark", 5
 
@@ -34,10 +34,15 @@ def other_peers(bench: Bench):
         (OURS, "negative", {"partitions": 1, "threads": 2}),
         ("fasttext", "negative", {}),
         (OURS, "hierarchical", {}),
-        (OURS, "hierarchical", {"sample": 0}),
-        ("mllib", "hierarchical", {}),
     ]:
         yield _trial(bench, trainer, objective, more)
+
+
+def drop_in(bench: Bench):
+    """The same Spark ML program with each import. Ours runs before and after MLlib's."""
+    bench.warm_caches(objective="hierarchical")
+    for trainer in ("drop-in", "mllib", "drop-in"):
+        yield _trial(bench, trainer, "hierarchical", {})
 
 
 def _trial(bench, trainer, objective, more, environment=None):

@@ -131,7 +131,7 @@ def _train(
     source = open_input(snapshot.frame, attempt.settings, base)
     cleanup.callback(source.release)
     settings = source.settings
-    corpus = source.corpus(places.passing, attempt.workers)
+    corpus = source.corpus(places.shared_scratch, attempt.workers)
     cleanup.callback(corpus.release)
     corpus.figures["malformed_rows"] = malformed_rows
     Learned.to_avoid(base, settings).check_word_counts(corpus.vocabulary, corpus.rare)
@@ -150,7 +150,7 @@ def _train(
         return Outcome("planned", estimate=estimate)
 
     work = None if site.on_driver else places.work
-    cells = encode(corpus, start, plan, settings, work or places.passing, cleanup)
+    cells = encode(corpus, start, plan, settings, work or places.shared_scratch, cleanup)
     corpus.release()
     identity = identity.with_digests(sentences=cells.fingerprint, descriptions=source.fingerprint())
     if model := attempt.recovery.finished_model(identity):

@@ -12,7 +12,7 @@ from w2v_spark import UserError, load
 from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.model import Tree, lookup, matrices
 from w2v_spark.model.folder import layout, parts
-from w2v_spark.model.folder.files import Source
+from w2v_spark.model.folder.files import ListedFiles
 from w2v_spark.model.folder.publishing import publish, write_here
 from w2v_spark.model.scores.compare import align, compare
 
@@ -48,8 +48,10 @@ def folder(tmp_path):
 
 
 def test_only_the_part_that_is_asked_for_is_read(folder, monkeypatch):
-    read, table = [], Source.table
-    monkeypatch.setattr(Source, "table", lambda self, name: read.append(name) or table(self, name))
+    read, table = [], ListedFiles.table
+    monkeypatch.setattr(
+        ListedFiles, "table", lambda self, name: read.append(name) or table(self, name)
+    )
     model = load(folder).with_changes(items=None).as_trained().with_matrix("input")
     assert (len(model), model.dim, "w3" in model, "x" in model, read) == (20, 4, True, False, [])
     assert np.array_equal(model["w13"], MODEL["w13"])

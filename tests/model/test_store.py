@@ -12,7 +12,7 @@ from w2v_spark import UserError, load
 from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.model import Tree
 from w2v_spark.model.folder import parts
-from w2v_spark.model.folder.files import Source
+from w2v_spark.model.folder.files import ListedFiles
 from w2v_spark.model.folder.finding import read_record
 from w2v_spark.model.folder.publishing import check_output, publish
 
@@ -161,14 +161,14 @@ def test_checking_leaves_nothing_and_refuses_an_unwritable_place(tmp_path):
 
 def test_a_model_replaced_during_a_load_is_never_mixed(output, small_parts, monkeypatch):
     OLD.save(output)
-    successor, reads, read_table = random_model(6, 2, seed=9), count(), Source.table
+    successor, reads, read_table = random_model(6, 2, seed=9), count(), ListedFiles.table
 
     def replace_before_the_second_part(*arguments):
         if next(reads) == 1:
             successor.save(output, overwrite=True)
         return read_table(*arguments)
 
-    monkeypatch.setattr(Source, "table", replace_before_the_second_part)
+    monkeypatch.setattr(ListedFiles, "table", replace_before_the_second_part)
     assert same(load(output), successor)
 
 

@@ -2,14 +2,14 @@ import numpy as np
 
 from tests.model.recommend.shops import aisle_baskets, counted_model
 from w2v_spark import Settings
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 from w2v_spark.model.recommend.questions import Sampled
 from w2v_spark.model.recommend.score import REPEAT_WEIGHTS
 from w2v_spark.run import trials
 from w2v_spark.run.trials import Trial
 
 LINES = {"basket_column": "b", "item_column": "i", "dim": 16, "epochs": 5}
-FORM = Prediction(window=3, fixed_window=True, noise_exponent=0.5)
+FORM = ModelConfig(window=3, fixed_window=True, noise_exponent=0.5)
 DAY = 86_400
 
 

@@ -98,3 +98,17 @@ def test_searched_votes_are_nearly_those_of_all_pairs(spark, monkeypatch):
     assert [searched[pair] for pair in both] == pytest.approx(
         [exact[pair] for pair in both], rel=1e-3
     )
+
+
+def test_votes_that_no_signpost_leads_to_go_to_alike_items(spark, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "w2v_spark")
+    monkeypatch.setattr(votes, "MOST_EXACT_ITEMS", 0)
+    monkeypatch.setattr(votes, "_MOST_PROBES", 2)
+    alike = clustered(0.3)
+    noise = np.random.default_rng(1).normal(0, 30, (SIZE, DIM)).astype(np.float32)
+    model = Model(
+        words=alike.words, counts=alike.counts, vectors=alike.vectors, output_vectors=noise
+    )
+    found, unit = votes.best_votes(spark, model), unit_rows(alike.vectors)
+    assert "barely trained" in caplog.text and len(np.unique(found.items)) == SIZE
+    assert np.median((unit[found.items] * unit[found.partners]).sum(axis=1)) > 0.5

@@ -38,6 +38,9 @@ class Space(Protocol):
     def signposts(self, centres: Floats, means: Floats) -> Floats:
         """From each list's mean direction, at length 1, and its mean row."""
 
+    def by_likeness(self, centres: Floats) -> Floats:
+        """Signposts that lead each item to its own list first, whatever scores best."""
+
 
 class Cosines:
     """The space of rows that have length 1."""
@@ -52,6 +55,9 @@ class Cosines:
         return rows
 
     def signposts(self, centres: Floats, means: Floats) -> Floats:
+        return centres
+
+    def by_likeness(self, centres: Floats) -> Floats:
         return centres
 
 

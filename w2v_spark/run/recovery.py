@@ -1,4 +1,4 @@
-"""What a run does about its earlier attempts: go on, do nothing, start afresh or refuse.
+"""Whether a run resumes an earlier attempt, has nothing to do, starts afresh or is refused.
 
 A checkpoint is deleted only when a newer checkpoint or a published model has replaced it.
 """

@@ -117,8 +117,8 @@ class Start:
         outputs = today / history
         if self.tree is not None:
             codes = codes_of(self.tree)
-            passing = (counts.repeat(np.diff(codes.offsets)) for counts in (today, history))
-            outputs = np.divide(*(np.bincount(codes.nodes, counts) for counts in passing))
+            on_paths = (counts.repeat(np.diff(codes.offsets)) for counts in (today, history))
+            outputs = np.divide(*(np.bincount(codes.nodes, counts) for counts in on_paths))
             outputs[len(base.tree.children) if base.tree else 0 :] = 1
         imported = self.imported_words
         history[:imported] += LAST_IMPORTED_COUNT * imported / np.arange(1, imported + 1)

@@ -24,7 +24,7 @@ from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.kernels import load_kernel
 from w2v_spark.core.sgd.objectives import whole_tables
 from w2v_spark.core.sgd.replica import Replica
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 from w2v_spark.core.sgd.windows import Windows
 from w2v_spark.model import Model
 from w2v_spark.model.manifest import Manifest
@@ -88,7 +88,7 @@ class Trial:
         training = [basket for basket in shuffled if basket.key not in held]
         return cls(settings, training, validation, last_orders)
 
-    def run(self, form: Prediction) -> dict[str, Any]:
+    def run(self, config: ModelConfig) -> dict[str, Any]:
         """The fitted weights, as fields of the manifest. Those that it cannot tell are left out."""
         settings = self.settings
         trains = [basket for basket in self.training if len(set(basket.items)) > 1]
@@ -104,7 +104,7 @@ class Trial:
         weights = np.array([b.weight(i) for b, own in zip(trains, known, strict=True) for i in own])
         trained, originals = _with_copies(baskets, weights)
         with one_blas_thread():
-            if (model := self._model(words, trained, form)) is None:
+            if (model := self._model(words, trained, config)) is None:
                 return {}
             if settings.is_timed:
                 seconds = np.array([basket.seconds for basket in trains])[originals]
@@ -141,13 +141,13 @@ class Trial:
             fields["history_scoring"] = dataclasses.asdict(scoring)
         return fields
 
-    def _model(self, words: list[str], baskets: Sentences, form: Prediction) -> Model | None:
+    def _model(self, words: list[str], baskets: Sentences, config: ModelConfig) -> Model | None:
         settings, size = self.settings, len(words)
         counts, random = np.bincount(baskets.ids), np.random.default_rng(settings.seed)
         epochs = min(settings.epochs, max(1, _MOST_TOKENS // len(baskets.ids)))
-        replica, tables = Replica.blank(2 * size, settings.dim), whole_tables(form, counts)
+        replica, tables = Replica.blank(2 * size, settings.dim), whole_tables(config, counts)
         replica.matrix[:size] = random.uniform(-1, 1, (size, settings.dim)) / settings.dim
-        work = Workload(form, counts, settings.dim)
+        work = Workload(config, counts, settings.dim)
         rate = settings.learning_rate or choose_learning_rate(work, 1, settings.kind.rates)
         has_numba = settings.kernel != "numpy" and find_spec("numba")
         kernel = load_kernel("numba" if has_numba else "numpy")
@@ -158,7 +158,7 @@ class Trial:
         if not np.abs(replica.matrix).max() < 1000:
             return None
         inputs, outputs = np.split(replica.matrix.copy(), 2)
-        record = Manifest(settings=dataclasses.asdict(form)).to_json()
+        record = Manifest(settings=dataclasses.asdict(config)).to_json()
         return Model(
             words=words, counts=counts, vectors=inputs, output_vectors=outputs, manifest=record
         )

@@ -141,9 +141,13 @@ class BasketSettings(GroupingSettings):
     name_column: str | None = Field(
         default=None, description="The item's name, in --item-table or else in the order lines."
     )
-    category_column: str | None = Field(default=None, description="The item's category, likewise.")
+    category_column: str | None = Field(
+        default=None,
+        description="The item's categories, such as 'Gifts, Kitchen', in the same table.",
+    )
     family_column: str | None = Field(
-        default=None, description="The product of which the item is a colour or a size, likewise."
+        default=None,
+        description="The product of which the item is a colour or a size, in the same table.",
     )
     weight_column: str | None = Field(
         default=None,

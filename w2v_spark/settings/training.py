@@ -93,18 +93,21 @@ class ExecutionSettings(Options):
         default=None,
         ge=1,
         le=4096,
-        description="Replicas that train at once. Unset: the quickest for the task slots.",
+        description="Copies of the model that train at once, each on a share of the data. "
+        "Unset: the number that is quickest on this cluster.",
     )
     rounds: int | None = Field(
         default=None,
         ge=1,
         le=100_000,
-        description="Merges in the whole run. Unset: chosen from the partitions and the corpus.",
+        description="How many times in the run those copies are merged. Unset: chosen from the "
+        "partitions and the corpus.",
     )
     warmup_tokens: int | None = Field(
         default=None,
         ge=0,
-        description="Tokens that one replica trains first. Unset: chosen from the corpus.",
+        description="Tokens that one copy trains on alone, before the others start. Unset: chosen "
+        "from the corpus.",
     )
     parameters: Literal["auto", "driver", "executors"] = Field(
         default="auto",
@@ -118,7 +121,8 @@ class ExecutionSettings(Options):
         "the parameters live on the executors.",
     )
     merge: Literal["curvature", "mean"] = Field(
-        default="curvature", description="How replicas are merged; mean is the plain baseline."
+        default="curvature",
+        description="How the copies are merged. mean is their plain average, which learns less.",
     )
     kernel: Literal["auto", "numba", "numpy"] = Field(
         default="auto", description="auto takes Numba where the executors have it."
@@ -127,5 +131,6 @@ class ExecutionSettings(Options):
         default=1,
         ge=1,
         le=256,
-        description="Lock-free threads on a replica. Above 1, runs do not repeat.",
+        description="Threads that train each copy together. Above 1, the same seed no longer "
+        "gives the same vectors.",
     )

@@ -1,4 +1,4 @@
-"""More of the driver's values than a process can hold, each for a task of its own."""
+"""Sending values from the driver, each to a task of its own, without holding them all at once."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

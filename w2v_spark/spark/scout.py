@@ -1,4 +1,4 @@
-"""What a Python worker finds around it. This module travels by value, and needs no package."""
+"""A worker's versions and limits. This module is pickled whole, so it runs without our package."""
 
 import gc
 import hashlib

@@ -14,7 +14,7 @@ from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.core.sgd.kernels import compiled, vectorized
 from w2v_spark.core.sgd.objectives import Objective, whole_tables
 from w2v_spark.core.sgd.replica import Replica
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 from w2v_spark.core.sgd.windows import Windows
 
 ZIPF = 10**7 // np.arange(1, 5000)
@@ -25,8 +25,8 @@ def zipf(words, tokens):
     return np.ceil(tokens * weights / weights.sum()).astype(np.int64)
 
 
-def planned(counts, dim=100, slots=2, epochs=5, threads=1, form=None, **wishes):
-    work = Workload(form or Prediction(sample=1e-3), counts, dim)
+def planned(counts, dim=100, slots=2, epochs=5, threads=1, config=None, **wishes):
+    work = Workload(config or ModelConfig(sample=1e-3), counts, dim)
     draft = Plan(work.tokens, epochs, 1, 1, 0, 0.05, threads=threads)
     return planning.choose_plan(work, draft, planning.Wishes(**wishes), slots), work
 
@@ -83,10 +83,12 @@ def test_the_cells_of_a_huge_model_are_cut_to_fit_the_warmups_too(wishes):
 
 @pytest.mark.parametrize("objective", ["negative", "hierarchical"])
 def test_the_expected_rows_are_those_of_a_real_cell(objective):
-    counts, form = zipf(20_000, 500_000), Prediction(objective=objective)
+    counts, config = zipf(20_000, 500_000), ModelConfig(objective=objective)
     tokens = np.random.default_rng(0).permutation(np.repeat(np.arange(20_000), counts))[:20_000]
-    rows = Objective.of(form, counts, counts, huffman_tree(counts)).rows_for(np.unique(tokens))
-    assert Workload(form, counts, 8).rows_in(20_000) == pytest.approx(sum(map(len, rows)), rel=0.1)
+    rows = Objective.of(config, counts, counts, huffman_tree(counts)).rows_for(np.unique(tokens))
+    assert Workload(config, counts, 8).rows_in(20_000) == pytest.approx(
+        sum(map(len, rows)), rel=0.1
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,10 +96,12 @@ def test_the_expected_rows_are_those_of_a_real_cell(objective):
 )
 def test_an_ordinary_vocabulary_gets_the_documented_rate(new_share, baskets, rate):
     with_an_absent_word = np.append(ZIPF, 0)
-    form = Prediction(sample=1e-3)
+    config = ModelConfig(sample=1e-3)
     assert (
         planning.choose_learning_rate(
-            Workload(form, with_an_absent_word, 8), new_share, Settings(baskets=baskets).kind.rates
+            Workload(config, with_an_absent_word, 8),
+            new_share,
+            Settings(baskets=baskets).kind.rates,
         )
         == rate
     )
@@ -109,10 +113,10 @@ def test_an_ordinary_vocabulary_gets_the_documented_rate(new_share, baskets, rat
 def test_a_toy_vocabulary_is_stable_at_the_automatic_rate(kernel, architecture, words):
     random = np.random.default_rng(0)
     ids = random.integers(0, 3, 20_000) if words == 3 else np.arange(20_000) % 2
-    form, counts = Prediction(architecture, window=20, negative=5), np.bincount(ids)
+    config, counts = ModelConfig(architecture, window=20, negative=5), np.bincount(ids)
     task, rate = (
-        whole_tables(form, counts),
-        planning.choose_learning_rate(Workload(form, counts, 8), 1, {}),
+        whole_tables(config, counts),
+        planning.choose_learning_rate(Workload(config, counts, 8), 1, {}),
     )
     replica = Replica.of(Layout(words, words, 100).initial_matrix(1))
     windows = Windows.draw(Sentences.from_lists([ids.tolist()]), task, random)

@@ -16,7 +16,7 @@ from w2v_spark.core.round.train import Report
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.kernels import Loss
 from w2v_spark.core.sgd.objectives import whole_tables
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 
 TEXT = [[word, word + 1, word % 7] for word in range(100)] + [[1, 2]] * 50
 TOKENS = sum(map(len, TEXT))
@@ -55,7 +55,7 @@ def test_every_sentence_trains_once_an_epoch_whatever_the_rounds(plan):
         seen.update(map(tuple, windows.sentences.to_lists()))
         return Loss()
 
-    tables = whole_tables(Prediction(), np.ones(101, int))
+    tables = whole_tables(ModelConfig(), np.ones(101, int))
     with (
         patch.object(sgd, "load_kernel", lambda _: kernel),
         patch.object(schedule, "CHUNK_TOKENS", 40),

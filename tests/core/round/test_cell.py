@@ -9,7 +9,7 @@ from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.huffman import codes_of, huffman_tree
 from w2v_spark.core.sgd.noise import noise_probabilities
 from w2v_spark.core.sgd.objectives import Objective
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 
 COUNTS = 2000 // np.arange(1, 301)
 TOKENS = np.random.default_rng(0).permutation(np.repeat(np.arange(300), COUNTS))
@@ -17,7 +17,7 @@ TREE = huffman_tree(COUNTS)
 
 
 def objective_of(name, architecture="skipgram", corpus_counts=COUNTS):
-    return Objective.of(Prediction(architecture, name, sample=0.01), COUNTS, corpus_counts, TREE)
+    return Objective.of(ModelConfig(architecture, name, sample=0.01), COUNTS, corpus_counts, TREE)
 
 
 def cell_of(tokens, objective, model_ids=None, number=0):

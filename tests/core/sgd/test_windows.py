@@ -3,15 +3,17 @@ import pytest
 
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.objectives import whole_tables
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 from w2v_spark.core.sgd.windows import Windows
 
 COUNTS = np.array([90_000, 9_990, 10])
 TEXT = Sentences.from_lengths(np.repeat([0, 1, 2], COUNTS), [100] * 1000)
 
 
-def draw(text=TEXT, seed=0, **form):
-    return Windows.draw(text, whole_tables(Prediction(**form), COUNTS), np.random.default_rng(seed))
+def draw(text=TEXT, seed=0, **config):
+    return Windows.draw(
+        text, whole_tables(ModelConfig(**config), COUNTS), np.random.default_rng(seed)
+    )
 
 
 @pytest.mark.parametrize(("formula", "extra"), [("paper", 0), ("word2vec", 1)])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from w2v_spark.core.plan.costs import Forecast, Site, Workload
 from w2v_spark.core.plan.footprint import replica_bytes
 from w2v_spark.core.plan.schedule import CHUNK_TOKENS, Plan
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 
 MOST_PARTITIONS, MOST_ROUNDS = 4096, 100_000
 LEAST_WARMUP, USUAL_WARMUP, MOST_WARMUP = 2_500_000, 5_000_000, 50_000_000
@@ -68,12 +68,12 @@ def choose_warmup(run_tokens: int, partitions: int) -> int:
     return int(min(max(0.02 * run_tokens, wanted, LEAST_WARMUP), MOST_WARMUP))
 
 
-def rounds_for_quality(form: Prediction, partitions: int) -> int:
+def rounds_for_quality(config: ModelConfig, partitions: int) -> int:
     """Enough merges to keep one replica's quality. CBOW needs more than skip-gram."""
     if partitions == 1:
         return 1
     doublings = math.log2(partitions)
-    if form.architecture == "skipgram":
+    if config.architecture == "skipgram":
         return round(min(MOST_SKIPGRAM_ROUNDS, 2 + 3 * doublings))
     return round(min(30, 5 + 5 * doublings))
 
@@ -85,14 +85,14 @@ def choose_learning_rate(
 
     `rates` are those of the kind of input, by architecture and objective.
     """
-    form = work.form
-    rate = work.objective.RATES[form.architecture]
+    config = work.config
+    rate = work.objective.RATES[config.architecture]
     if new_share == 1:
-        rate = rates.get((form.architecture, form.objective), rate)
+        rate = rates.get((config.architecture, config.objective), rate)
     # A position's steps are added up, so in a tiny vocabulary they pile onto a few rows.
     kept = work.kept.astype(float)
     same_word = float(((kept / kept.sum()) ** 2).sum())
-    crowding = same_word * form.mean_context * work.objective.draws(form)
+    crowding = same_word * config.mean_context * work.objective.draws(config)
     rate /= max(1, crowding / MOST_CROWDING)
     return round(rate * max(math.sqrt(new_share), 0.2), 6)
 
@@ -114,13 +114,15 @@ def _choose_rounds(work: Workload, plan: Plan) -> int:
     slices = _cuts_to_fit(work, plan, plan.tokens / plan.partitions)
     seconds = work.sgd_seconds(plan.tokens * epochs, plan.kernel) / plan.partitions / plan.threads
     least = max(math.ceil(seconds / MOST_TASK_SECONDS), epochs * slices if slices > 1 else 1)
-    wanted = rounds_for_quality(work.form, plan.partitions)
-    if work.form.architecture == "skipgram" and _rows_dominate(work, plan, epochs, wanted):
+    wanted = rounds_for_quality(work.config, plan.partitions)
+    if work.config.architecture == "skipgram" and _rows_dominate(work, plan, epochs, wanted):
         wanted = min(wanted, FRUGAL_SKIPGRAM_ROUNDS)
     # A round's passes go over one chunk at a time, so only a cell of one chunk may make several.
     if max(least, wanted) < epochs and plan.tokens <= plan.partitions * CHUNK_TOKENS:
         return max(least, wanted, min(epochs, ROUNDS_TO_WATCH, int(seconds)))
-    nearest = min(round(wanted / epochs), rounds_for_quality(work.form, MOST_PARTITIONS) // epochs)
+    nearest = min(
+        round(wanted / epochs), rounds_for_quality(work.config, MOST_PARTITIONS) // epochs
+    )
     return min(MOST_ROUNDS, epochs * max(1, nearest, math.ceil(least / epochs)))
 
 

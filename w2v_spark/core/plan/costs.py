@@ -14,7 +14,7 @@ from w2v_spark.core.merge.parameters import Layout
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.plan.traffic import Traffic
 from w2v_spark.core.sgd.objectives import OBJECTIVES, Objective
-from w2v_spark.core.sgd.tables import Prediction, keep_probabilities
+from w2v_spark.core.sgd.tables import ModelConfig, keep_probabilities
 
 # Seconds of one core: for a token that subsampling keeps, and for one number of one logistic term.
 TOKEN, TERM = 150e-9, 0.15e-9
@@ -34,13 +34,13 @@ DRIVER_CORES = 4
 class Workload:
     """What is to be trained. `counts` has the corpus's count of each word of the model."""
 
-    form: Prediction
+    config: ModelConfig
     counts: Ints
     dim: int
 
     @property
     def objective(self) -> type[Objective]:
-        return OBJECTIVES[self.form.objective]
+        return OBJECTIVES[self.config.objective]
 
     @cached_property
     def tokens(self) -> int:
@@ -77,12 +77,12 @@ class Workload:
     def kept(self) -> Floats:
         """How often each word that occurs is left by subsampling, in an epoch."""
         counts = self.counts[self.counts > 0]
-        return counts * keep_probabilities(counts, self.form.sample, self.form.sample_formula)
+        return counts * keep_probabilities(counts, self.config.sample, self.config.sample_formula)
 
     @cached_property
     def _token_seconds(self) -> float:
-        inputs = self.form.mean_context if self.form.architecture == "skipgram" else 2
-        terms = inputs * self.objective.terms(self.form, self.kept)
+        inputs = self.config.mean_context if self.config.architecture == "skipgram" else 2
+        terms = inputs * self.objective.terms(self.config, self.kept)
         return float(self.kept.sum() / self.tokens * (TOKEN + TERM * terms * self.dim))
 
     @cached_property

@@ -84,7 +84,7 @@ class RoundJob:
         if self.by_curvature and is_measuring and loss.predictions:
             matrix, activity = replica.matrix, replica.activity
             moments = (
-                second_moment(matrix[:words], activity[:words], tables.form.input_spread),
+                second_moment(matrix[:words], activity[:words], tables.config.input_spread),
                 second_moment(matrix[words:], activity[words:]),
             )
 

@@ -10,7 +10,7 @@ from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.sgd.huffman import codes_from, edges_above
 from w2v_spark.core.sgd.noise import NoiseTable, noise_probabilities
 from w2v_spark.core.sgd.steps import Batch, Descent, by_noise, by_softmax, by_tree
-from w2v_spark.core.sgd.tables import Prediction, Tables, keep_probabilities
+from w2v_spark.core.sgd.tables import ModelConfig, Tables, keep_probabilities
 
 # Below so many tokens, a cell's own words are too close to its sentences to be CBOW's noise.
 SMALL_CELL_TOKENS = 50_000
@@ -31,14 +31,16 @@ class Objective:
     # Whether each prediction reads every output. That needs NumPy, and a small vocabulary.
     IS_DENSE: ClassVar[bool] = False
 
-    form: Prediction
+    config: ModelConfig
     keep: Floats
 
     @staticmethod
-    def of(form: Prediction, counts: Ints, corpus_counts: Ints, tree: Ints | None) -> "Objective":
+    def of(
+        config: ModelConfig, counts: Ints, corpus_counts: Ints, tree: Ints | None
+    ) -> "Objective":
         """In an update, `counts` include the history and `corpus_counts` do not."""
-        keep = keep_probabilities(counts, form.sample, form.sample_formula)
-        return OBJECTIVES[form.objective]._with_tables(form, keep, corpus_counts, tree)
+        keep = keep_probabilities(counts, config.sample, config.sample_formula)
+        return OBJECTIVES[config.objective]._with_tables(config, keep, corpus_counts, tree)
 
     @property
     def outputs(self) -> int:
@@ -55,7 +57,7 @@ class Objective:
 
     def tables_for(self, words: Ints, counts: Ints, outside: Ints) -> Tables:
         """The kernels' tables for a cell with `counts` of its words, and its `outside_noise`."""
-        return Tables(self.form, self.keep[words])
+        return Tables(self.config, self.keep[words])
 
     @staticmethod
     def step(batch: Batch, tables: Tables, random: np.random.Generator) -> Descent:
@@ -76,20 +78,20 @@ class Objective:
         return 2 * chances
 
     @staticmethod
-    def draws(form: Prediction) -> int:
+    def draws(config: ModelConfig) -> int:
         """How many words one prediction picks, each of which may be any of the vocabulary's."""
         return 1
 
     @classmethod
-    def terms(cls, form: Prediction, counts: Floats) -> float:
+    def terms(cls, config: ModelConfig, counts: Floats) -> float:
         """The mean number of output rows in one prediction."""
-        return cls.draws(form)
+        return cls.draws(config)
 
     @classmethod
     def _with_tables(
-        cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
+        cls, config: ModelConfig, keep: Floats, counts: Ints, tree: Ints | None
     ) -> "Objective":
-        return cls(form, keep)
+        return cls(config, keep)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,11 +121,11 @@ class NegativeSampling(Objective):
         weights = counts * self.noise_weight[words].astype(np.float64)
         if len(outside):
             weights = np.bincount(np.searchsorted(words, outside), minlength=len(words))
-        return Tables(self.form, self.keep[words], NoiseTable.of(weights / weights.sum()))
+        return Tables(self.config, self.keep[words], NoiseTable.of(weights / weights.sum()))
 
     @staticmethod
-    def draws(form: Prediction) -> int:
-        return form.negative + 1
+    def draws(config: ModelConfig) -> int:
+        return config.negative + 1
 
     @staticmethod
     def noise_in_logits(noise_exponent: float) -> float:
@@ -131,11 +133,11 @@ class NegativeSampling(Objective):
 
     @classmethod
     def _with_tables(
-        cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
+        cls, config: ModelConfig, keep: Floats, counts: Ints, tree: Ints | None
     ) -> "Objective":
-        weights = noise_probabilities(counts, form.noise_exponent) / counts.clip(1)
-        kept_counts = counts if form.architecture == "cbow" else None
-        return cls(form, keep, weights.clip(1e-37).astype(np.float32), kept_counts)
+        weights = noise_probabilities(counts, config.noise_exponent) / counts.clip(1)
+        kept_counts = counts if config.architecture == "cbow" else None
+        return cls(config, keep, weights.clip(1e-37).astype(np.float32), kept_counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,11 +158,11 @@ class NoiseContrastive(NegativeSampling):
 
     @classmethod
     def _with_tables(
-        cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
+        cls, config: ModelConfig, keep: Floats, counts: Ints, tree: Ints | None
     ) -> "Objective":
-        noise = noise_probabilities(counts, form.noise_exponent).clip(1e-30)
-        offsets = np.log(form.negative * noise).astype(np.float32)
-        shared = NegativeSampling._with_tables(form, keep, counts, tree)
+        noise = noise_probabilities(counts, config.noise_exponent).clip(1e-30)
+        offsets = np.log(config.negative * noise).astype(np.float32)
+        shared = NegativeSampling._with_tables(config, keep, counts, tree)
         return cls(**vars(shared), logit_offsets=offsets)
 
 
@@ -191,10 +193,10 @@ class HierarchicalSoftmax(Objective):
         codes = codes_from(self.edges_above, words)
         places = np.cumsum(self._is_on(codes.nodes), dtype=np.int32) - np.int32(1)
         codes = dataclasses.replace(codes, nodes=places.take(codes.nodes))
-        return Tables(self.form, self.keep[words], codes=codes)
+        return Tables(self.config, self.keep[words], codes=codes)
 
     @classmethod
-    def terms(cls, form: Prediction, counts: Floats) -> float:
+    def terms(cls, config: ModelConfig, counts: Floats) -> float:
         """About the entropy of the words."""
         shares = counts[counts > 0] / counts.sum()
         return max(1.0, float(-shares @ np.log2(shares)))
@@ -206,10 +208,10 @@ class HierarchicalSoftmax(Objective):
 
     @classmethod
     def _with_tables(
-        cls, form: Prediction, keep: Floats, counts: Ints, tree: Ints | None
+        cls, config: ModelConfig, keep: Floats, counts: Ints, tree: Ints | None
     ) -> "Objective":
         assert tree is not None
-        return cls(form, keep, edges_above(tree))
+        return cls(config, keep, edges_above(tree))
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,7 +229,7 @@ class Softmax(Objective):
         return np.full(len(chances), 2.0)
 
     @classmethod
-    def terms(cls, form: Prediction, counts: Floats) -> float:
+    def terms(cls, config: ModelConfig, counts: Floats) -> float:
         return len(counts)
 
 
@@ -239,7 +241,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
 }
 
 
-def whole_tables(form: Prediction, counts: Ints, tree: Ints | None = None) -> Tables:
+def whole_tables(config: ModelConfig, counts: Ints, tree: Ints | None = None) -> Tables:
     """The tables of a replica that has every word. Hierarchical softmax needs its `tree`."""
     words = np.arange(len(counts))
-    return Objective.of(form, counts, counts, tree).tables_for(words, counts, words[:0])
+    return Objective.of(config, counts, counts, tree).tables_for(words, counts, words[:0])

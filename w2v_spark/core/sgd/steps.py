@@ -33,7 +33,7 @@ class Descent(NamedTuple):
 def by_noise(batch: Batch, tables: Tables, random: np.random.Generator) -> Descent:
     """A tile shares one larger draw of noise words, which together weigh `negative` draws."""
     rows, hidden, targets, pairs = batch
-    negative, nce = tables.form.negative, len(tables.logit_offsets) > 0
+    negative, nce = tables.config.negative, len(tables.logit_offsets) > 0
     shared = max(TILE, 2 * negative)
     noise = tables.noise.draw(random.integers(0, 2**64, (len(targets), shared), np.uint64))
     counted = (nce | (noise[:, :, None] != targets[:, None, :])) * np.float32(negative / shared)

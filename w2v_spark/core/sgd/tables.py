@@ -1,4 +1,4 @@
-"""What a kernel needs beside the rows: the form of a prediction, and tables by word."""
+"""What a kernel needs beside the rows: the model's settings, and tables by word."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,8 +15,8 @@ SampleFormula = Literal["paper", "word2vec"]
 
 
 @dataclass(frozen=True)
-class Prediction:
-    """The settings that shape a prediction."""
+class ModelConfig:
+    """The settings that say which word is predicted from which, and with what loss."""
 
     architecture: Architecture = "skipgram"
     objective: ObjectiveName = "negative"
@@ -49,7 +49,7 @@ class Prediction:
 class Tables:
     """The tables for the words of one replica. Those its objective lacks are empty."""
 
-    form: Prediction
+    config: ModelConfig
     keep: Floats
     noise: NoiseTable = field(default_factory=lambda: NoiseTable(np.zeros((1, 2), np.uint32)))
     logit_offsets: Floats = field(default_factory=lambda: np.empty(0, np.float32))

@@ -18,13 +18,13 @@ class Windows:
 
     @classmethod
     def draw(cls, sentences: Sentences, tables: Tables, random: np.random.Generator) -> "Windows":
-        form = tables.form
-        if form.sample:
+        config = tables.config
+        if config.sample:
             chances = random.random(len(sentences.ids), np.float32)
             sentences = sentences.keep_tokens(chances < tables.keep.take(sentences.ids))
         tokens = len(sentences.ids)
-        if form.unordered:
+        if config.unordered:
             order = np.argsort(sentences.sentence_of_token + random.random(tokens))
             sentences = Sentences(sentences.ids.take(order), sentences.offsets)
-        least = form.window if form.fixed_window else 1
-        return cls(sentences, random.integers(least, form.window + 1, tokens, np.uint16))
+        least = config.window if config.fixed_window else 1
+        return cls(sentences, random.integers(least, config.window + 1, tokens, np.uint16))

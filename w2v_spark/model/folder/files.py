@@ -105,7 +105,7 @@ def with_checksums(manifest: Manifest, parts: list[Written]) -> Manifest:
 
 
 @dataclass(eq=False)
-class Source:
+class ListedFiles:
     """The files that one manifest lists, each from the first of `folders` that has it.
 
     A file that is damaged, or not the one that was published, raises `ValueError`.
@@ -118,7 +118,7 @@ class Source:
     _latest: tuple[str, pa.Table] | None = None
 
     @classmethod
-    def of(cls, folders: Sequence[str], manifest: Manifest) -> "Source":
+    def of(cls, folders: Sequence[str], manifest: Manifest) -> "ListedFiles":
         # The working directory may change, and a link be moved, before a matrix is read.
         places = [each if storage.is_remote(each) else storage.resolve(each) for each in folders]
         return cls(places, *(manifest.checksums.get(kind, {}) for kind in ("files", "labels")))

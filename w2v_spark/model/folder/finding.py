@@ -16,7 +16,7 @@ from w2v_spark.model.folder.files import (
     MLLIB_METADATA,
     SUCCESS,
     UNFINISHED,
-    Source,
+    ListedFiles,
     damage_errors,
 )
 from w2v_spark.model.manifest import FORMAT_VERSION, Json, Manifest
@@ -129,7 +129,7 @@ def _read(folders: list[str], manifest: Json, lazy: bool | None) -> dict[str, An
                 f"The model at {redact(folder)} is incomplete: {missing[0]} is missing. "
                 "Copy it again, or train again."
             )
-        fields = layout.read_fields(Source.of(folders, record), record, lazy)
+        fields = layout.read_fields(ListedFiles.of(folders, record), record, lazy)
         return upgraded_fields(fields | {"manifest": manifest}, record.format_version)
 
 

@@ -19,7 +19,7 @@ from w2v_spark.model.folder.files import (
     MLLIB_METADATA,
     SUCCESS,
     UNFINISHED,
-    Source,
+    ListedFiles,
 )
 from w2v_spark.model.folder.parts import Part, parts_of, read_parts
 from w2v_spark.model.manifest import FORMAT_VERSION, Manifest, SubwordShape
@@ -86,7 +86,7 @@ def small_tables(model: Contents) -> dict[str, pa.Table]:
     }
 
 
-def read_fields(source: Source, manifest: Manifest, lazy: bool | None) -> dict[str, Any]:
+def read_fields(source: ListedFiles, manifest: Manifest, lazy: bool | None) -> dict[str, Any]:
     """The model's fields that its tables hold. Damage raises `ValueError`."""
     parts: dict[str, list[str]] = {}
     for name in manifest.files:

@@ -9,7 +9,13 @@ import pyarrow as pa
 from w2v_spark.core.arrays import Floats, Ints, offsets_of
 from w2v_spark.errors import UserError
 from w2v_spark.model.columns import VECTOR, copy_vectors, vector_column
-from w2v_spark.model.folder.files import Source, Written, parquet_bytes, read_labels, vector_columns
+from w2v_spark.model.folder.files import (
+    ListedFiles,
+    Written,
+    parquet_bytes,
+    read_labels,
+    vector_columns,
+)
 from w2v_spark.model.matrices import Rows, between, whole
 from w2v_spark.storage import redact
 
@@ -62,7 +68,7 @@ def parts_of(
 
 
 def read_parts(
-    source: Source, names: list[str], size: int, dim: int, lazy: bool
+    source: ListedFiles, names: list[str], size: int, dim: int, lazy: bool
 ) -> tuple[pa.Table, Mapping[str, Rows]]:
     """The labels, and the matrices by column. Unless `lazy`, a column of nulls is left out."""
     labels, start, columns = [], 0, list[str]()
@@ -92,7 +98,7 @@ def read_parts(
 
 @dataclass(frozen=True, eq=False)
 class _StoredColumn:
-    source: Source
+    source: ListedFiles
     names: list[str]
     starts: Ints
     column: str

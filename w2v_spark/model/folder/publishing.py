@@ -16,7 +16,7 @@ from w2v_spark.model.folder.files import (
     MLLIB_METADATA,
     SUCCESS,
     UNFINISHED,
-    Source,
+    ListedFiles,
     Written,
     damage_errors,
     parquet_bytes,
@@ -91,7 +91,7 @@ def finish_publishing(output: str) -> None:
                 return
             record = upgraded_manifest(found.manifest)
             source, names = (
-                Source.of(found.folders, record),
+                ListedFiles.of(found.folders, record),
                 filter(layout.is_model_file, record.files),
             )
             written = [write_file(attempt.folder, name, source.content(name)) for name in names]

@@ -1,18 +1,27 @@
-"""Partners for items that never trained, borrowed from the trained items most like them."""
+"""Partners for items that never trained.
+
+They borrow the rows of the trained items most like them, and get the best sellers' votes.
+"""
 
 import numpy as np
 import pyarrow as pa
 
-from w2v_spark.core.arrays import Ints, ranges
+from w2v_spark.core.arrays import Ints, ranges, run_starts
 from w2v_spark.model.contents import INFERRED_TABLE, Contents
-from w2v_spark.model.matrices import read_rows
+from w2v_spark.model.matrices import read_rows, take_rows
 from w2v_spark.model.recommend.pairs import Pairs
-from w2v_spark.model.recommend.partners import TABLE, WIDTH, has_partners, widths_of
+from w2v_spark.model.recommend.partners import TABLE, VOTING, WIDTH, has_partners, widths_of
+from w2v_spark.model.recommend.vote_space import VoteRows, VoteSpace
 from w2v_spark.model.search import top_k, unit_rows
 
 # Each new item takes the mean of so many, found among this many best sellers.
 _LENDERS, _MOST_SEARCHED = 8, 50_000
 _BLOCK_ITEMS = 1024
+# A trained item votes for so many new ones. They have no counts from which to work out a ridge
+# coefficient, so this share of the vote stands in for one.
+_VOTED_FOR, _VOTE_AS_RIDGE = 20, 0.18
+# With this share of the borrowed rows too, new items fill lists about as often as they are bought.
+_OFFERED_SHARE = 0.5
 
 
 def inferred_partners(model: Contents) -> dict[str, pa.Table]:
@@ -27,8 +36,26 @@ def inferred_partners(model: Contents) -> dict[str, pa.Table]:
     offered = _borrowed(
         Pairs.summed(pairs.partners, pairs.items, pairs.values), lenders, size, widths
     )
-    both = Pairs.joined([asking, Pairs(offered.partners, offered.items, offered.values)])
-    return {INFERRED_TABLE: both.sorted().to_table(model.tables[TABLE].column_names[2:])}
+    names = model.tables[TABLE].column_names[2:]
+    voted = _voted(model, pairs.between(0, _MOST_SEARCHED), names)
+    parts = [asking, Pairs(offered.partners, offered.items, _OFFERED_SHARE * offered.values), voted]
+    return {INFERRED_TABLE: Pairs.joined(parts).sorted().to_table(names)}
+
+
+def _voted(model: Contents, pairs: Pairs, names: list[str]) -> Pairs:
+    """The new items that each item of `pairs` votes for most."""
+    size, votes = len(model) - model.inferred, pairs.values[:, names.index("vote")]
+    # An item's highest stored vote gives the scale of its others, with no sum over the catalogue.
+    order = np.lexsort((-votes, pairs.items))
+    peaks = order[run_starts(pairs.items[order])]
+    voters, matrix, space = pairs.items[peaks], VoteRows.of(model, VOTING), VoteSpace(VOTING)
+    queries = space.queries(space.askers(take_rows(matrix, voters)))
+    highest = np.einsum("ij,ij->i", queries, take_rows(matrix, pairs.partners[peaks]))
+    ids, logits = top_k(queries, matrix.rows(size, len(model)), min(_VOTED_FOR, model.inferred))
+    shares = votes[peaks, None] * np.exp((logits - highest[:, None]).clip(max=0))
+    values = np.zeros((ids.size, len(names)), np.float32)
+    values[:, names.index("ridge")] = _VOTE_AS_RIDGE * shares.ravel()
+    return Pairs.summed(voters.repeat(ids.shape[1]), size + ids.ravel(), values)
 
 
 def _borrowed(pairs: Pairs, lenders: Ints, size: int, widths: Ints) -> Pairs:

@@ -1,4 +1,4 @@
-"""What validation baskets ask, for fitting the score."""
+"""Turning validation baskets into queries with known answers, for fitting the score."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

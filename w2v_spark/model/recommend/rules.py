@@ -1,4 +1,4 @@
-"""What a list may hold, as a shop would say it, prepared for any number of queries."""
+"""The business rules for a list of recommendations, prepared once for any number of queries."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What either score, the fitted one or the votes, makes of some queries."""
+"""The scored candidates of some queries, from the fitted score or from the votes."""
 
 from collections.abc import Callable
 from typing import NamedTuple

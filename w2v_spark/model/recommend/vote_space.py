@@ -56,6 +56,9 @@ class VoteSpace:
     def signposts(self, centres: Floats, means: Floats) -> Floats:
         return means
 
+    def by_likeness(self, centres: Floats) -> Floats:
+        return np.pad(centres, [(0, 0), (centres.shape[1], 2)])
+
 
 @dataclass(frozen=True, eq=False)
 class Poll:

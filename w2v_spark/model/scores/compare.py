@@ -1,4 +1,4 @@
-"""A model beside its predecessor: the neighbours kept, the drift, and the rotation onto it."""
+"""Comparing a model's vectors with an earlier one's, and rotating them onto those."""
 
 from typing import Any
 

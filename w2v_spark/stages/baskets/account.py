@@ -1,4 +1,4 @@
-"""The account of baskets: above all, signs that an id stands for "unknown"."""
+"""What the log says about the baskets, above all any sign that an id stands for "unknown"."""
 
 import logging
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The baskets of a run: what they choose before training, and what the model keeps of them."""
+"""Baskets as the input of a run: their defaults, their partners and their scores."""
 
 import dataclasses
 import logging

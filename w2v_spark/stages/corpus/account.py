@@ -1,4 +1,4 @@
-"""The account of the input: its figures, and the mistakes that they point to."""
+"""What the log says about the input: its figures, and the mistakes that they point to."""
 
 import logging
 import re

@@ -12,7 +12,7 @@ from w2v_spark.errors import NothingToLearnError, UserError
 from w2v_spark.stages.read.columns import listed, plain, quoted
 from w2v_spark.stages.read.failures import ONE_LINE_END
 from w2v_spark.stages.read.files import Listing, escape, has_colon, name_of
-from w2v_spark.stages.read.findings import Source, tolerate
+from w2v_spark.stages.read.findings import RowsRead, tolerate
 from w2v_spark.stages.read.survey import JOINT, Survey, open_value, survey_files
 
 # RFC 4180, as spreadsheets write it.
@@ -20,7 +20,7 @@ CSV_DEFAULTS = {"header": "true", "multiline": "true", "escape": '"'}
 _CLOSE_IT = "Close the quote, or if quotes are plain text here, give --reader-options.quote ''"
 
 
-def read_csv(listing: Listing, options: dict[str, str], max_malformed_share: float) -> Source:
+def read_csv(listing: Listing, options: dict[str, str], max_malformed_share: float) -> RowsRead:
     """Every column as text, in the order of the first file."""
     has_header = options["header"].lower() == "true"
     first, header = _first_header(listing, options)
@@ -53,7 +53,7 @@ def read_csv(listing: Listing, options: dict[str, str], max_malformed_share: flo
             f"{name_of(repeats[0].file)} repeats its header, as when files are joined. "
             f"Such rows are left out: {sum(s.repeated_headers for s in repeats):,}."
         )
-    return Source(frame, malformed, warnings)
+    return RowsRead(frame, malformed, warnings)
 
 
 def _first_header(listing: Listing, options: dict[str, str]) -> tuple[str, list[str]]:

@@ -8,7 +8,7 @@ from w2v_spark.errors import UserError
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class RowsRead:
     frame: DataFrame
     malformed_rows: int = 0
     warnings: list[str] = field(default_factory=list)

@@ -21,7 +21,7 @@ from w2v_spark.stages.read.columns import (
 from w2v_spark.stages.read.csv import CSV_DEFAULTS, read_csv
 from w2v_spark.stages.read.failures import explaining
 from w2v_spark.stages.read.files import ANY_WORK_FOLDER, Listing, check_local, format_of, list_input
-from w2v_spark.stages.read.findings import Source, tolerate
+from w2v_spark.stages.read.findings import RowsRead, tolerate
 from w2v_spark.stages.read.owners import CONNECTOR_FORMATS, table_at, without_table_files
 from w2v_spark.stages.read.parquet import read_parquet
 from w2v_spark.stages.read.tables import read_named_table, read_table_folder
@@ -49,7 +49,7 @@ def read_source(spark: SparkSession, settings: "SourceSettings") -> DataFrame:
     return read_input(spark, settings).frame
 
 
-def read_input(spark: SparkSession, settings: "SourceSettings") -> Source:
+def read_input(spark: SparkSession, settings: "SourceSettings") -> RowsRead:
     """As `read_source`, with the number of malformed rows."""
     source = open_source(spark, settings, written_by(settings))
     for warning in source.warnings:
@@ -59,7 +59,7 @@ def read_input(spark: SparkSession, settings: "SourceSettings") -> Source:
 
 def open_source(
     spark: SparkSession, settings: "SourceSettings", written: Sequence[str], otherwise: str = "text"
-) -> Source:
+) -> RowsRead:
     """The source, with its warnings not yet logged.
 
     No file is read from the folders `written`. One with an unknown extension is `otherwise`.
@@ -69,7 +69,7 @@ def open_source(
     private = [value for name, value in options.items() if name != "encoding"]
     if settings.table:
         with explaining(f"Cannot read the table {settings.table}", "Check --table.", private):
-            return Source(read_named_table(spark, settings.table, options))
+            return RowsRead(read_named_table(spark, settings.table, options))
     if settings.encoding:
         options["encoding"] = settings.encoding
     if "encoding" in options:
@@ -80,7 +80,7 @@ def open_source(
     with explaining("Cannot read the input", remedy, private):
         table = table_at(spark, settings.input, settings.format)
         if table and table.format in CONNECTOR_FORMATS:
-            return Source(read_table_folder(spark, table, options))
+            return RowsRead(read_table_folder(spark, table, options))
         listing = without_table_files(list_input(spark, settings.input, options, written), table)
         kind = format_of(listing.files, settings.format, otherwise)
         if kind in ("csv", "tsv"):
@@ -89,7 +89,7 @@ def open_source(
             raise UserError(f"--separator is for CSV, and the input is {kind}. Give --format csv.")
         if kind == "jsonl":
             return _read_json(listing, options, settings.max_malformed_share)
-        return Source((read_parquet if kind == "parquet" else _read_text)(listing, options))
+        return RowsRead((read_parquet if kind == "parquet" else _read_text)(listing, options))
 
 
 def written_by(settings: "SourceSettings") -> list[str]:
@@ -120,7 +120,7 @@ def _read_text(listing: Listing, options: dict[str, str]) -> DataFrame:
 
 def _read_table(
     listing: Listing, options: dict[str, str], settings: "SourceSettings", usual: str | None
-) -> Source:
+) -> RowsRead:
     separator = settings.separator or usual
     options = CSV_DEFAULTS | ({"sep": separator} if separator else {}) | options
     source = read_csv(listing, options, settings.max_malformed_share)
@@ -132,7 +132,7 @@ def _read_table(
     return source
 
 
-def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: float) -> Source:
+def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: float) -> RowsRead:
     defaults = {"primitivesasstring": "true"}
     if options.get("encoding", "utf8").lower().replace("-", "") != "utf8":
         defaults["linesep"] = "\n"  # Spark demands one. A CR before it is white space to JSON.
@@ -146,7 +146,7 @@ def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: f
     if not fields:
         raise UserError(f"The input has no line that is a JSON object, so 0 tokens. {remedy}.")
     if _CORRUPT not in frame.columns:
-        return Source(frame)
+        return RowsRead(frame)
     # Spark refuses a query on the corrupt records alone.
     counts = map(sql.count, (sql.lit(1), frame[_CORRUPT], frame[quoted(fields[0])]))
     # A regular expression also replaces invalid bytes, which Spark Connect could not send.
@@ -154,4 +154,4 @@ def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: f
     rows, malformed, _, example = frame.agg(*counts, sql.min(shown)).collect()[0]
     fault = f"like {example!r:.60}, they are not valid JSON, and count as empty"
     warning = tolerate(malformed, rows, max_malformed_share, fault, remedy)
-    return Source(frame.drop(_CORRUPT), malformed, [warning])
+    return RowsRead(frame.drop(_CORRUPT), malformed, [warning])

@@ -1,4 +1,4 @@
-"""Every item's best others, on Spark, with no task holding more than a shard of the items.
+"""Each item's highest-scoring other items, on Spark, with no task holding more than a shard.
 
     stretches of rows --> shards, each with some lists' items --> a merge for each block of askers
 
@@ -35,6 +35,8 @@ Method = Literal["auto", "exact", "approximate"]
 MOST_EXACT_WORK = 5e11
 # The recall on the sample, which leaves a margin over the 0.95 that is promised.
 _RECALL = 0.97
+# Where a bound on the work leaves less than this, each item probes so many lists of its like.
+_USELESS_RECALL, _ALIKE_PROBES = 0.25, 3
 # The sample has about so many neighbours in all, and from the fewest to the most queries.
 _SAMPLED_FINDS, _SAMPLED_QUERIES = 100_000, (100, 1000)
 STRETCH_BYTES, SHARD_BYTES = 64 << 20, 256 << 20
@@ -191,10 +193,17 @@ def _with_lists(
     if method == "auto" and 2 * probes > len(lists):
         log.info("These vectors form no clusters that would save work, so the search is exact")
         return plan
-    log.info(
-        "Searching %s of %s lists for each item, which finds %.3f of the true best for %s of them",
-        *(f"{probes:,}", f"{len(lists):,}", recalls[probes], f"{len(askers):,}"),
-    )
+    if recalls[probes] < _USELESS_RECALL:
+        # In noise, all queries follow the same few signposts to one task, and find nothing there.
+        lists = replace(lists, signposts=space.by_likeness(lists.centres))
+        probes = min(probes, _ALIKE_PROBES)
+        log.info("Most vectors are barely trained, so each item is compared with alike ones only")
+    else:
+        log.info(
+            "Searching %s of %s lists for each item, which finds %.3f of the true best "
+            "for %s of them",
+            *(f"{probes:,}", f"{len(lists):,}", recalls[probes], f"{len(askers):,}"),
+        )
     places = np.full(size, -1, np.int32)
     places[listed[np.argsort(numbers[listed], kind="stable")]] = np.arange(len(listed))
     offsets = offsets_of(np.bincount(numbers[listed], minlength=len(lists)))

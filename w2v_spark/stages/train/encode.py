@@ -96,11 +96,11 @@ def encode(
                 yield cell, part
 
     # With many buckets, the pieces are too many to list.
-    passing = folder if max(buckets, plan.cells) <= MOST_FILED_TASKS else None
+    shared_scratch = folder if max(buckets, plan.cells) <= MOST_FILED_TASKS else None
     with ExitStack() as once_kept:
         bucketed = corpus.tokens.as_ids(corpus.vocabulary, cleanup).flat_map(to_buckets)
-        dealt = bucketed.exchange_in(passing, numbering, once_kept).then(to_cells)
-        kept = dealt.exchange_in(passing, assembling, once_kept).then(assemble).keep(folder)
+        dealt = bucketed.exchange_in(shared_scratch, numbering, once_kept).then(to_cells)
+        kept = dealt.exchange_in(shared_scratch, assembling, once_kept).then(assemble).keep(folder)
     cleanup.callback(kept.release)
     if not (fingerprints := kept.fetch(range(_FINGERPRINTS, 0))):
         raise NothingToLearnError(

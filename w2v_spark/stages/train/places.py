@@ -40,7 +40,7 @@ def work_folder_of(settings: "Settings") -> WorkFolder | None:
 
 
 class Places:
-    """`passing` is a mounted folder in which to keep the corpus, if the run can count on one.
+    """`shared_scratch` is a mounted folder for the corpus, if the run can count on one.
 
     `work` is the work folder, once it has been opened. At the end, this attempt's files in it are
     deleted, but for the blocks of a checkpoint.
@@ -57,7 +57,7 @@ class Places:
     ) -> None:
         self._spark, self._named, self._recovery, self._dry_run = spark, named, recovery, dry_run
         self._holds, self._found = ExitStack(), set[str]()
-        self.passing = cleanup.enter_context(local_folder(spark))
+        self.shared_scratch = cleanup.enter_context(local_folder(spark))
         self.work: WorkFolder | None = None
         if named and not dry_run:
             cleanup.callback(self._leave, named)
@@ -72,20 +72,20 @@ class Places:
 
     def for_rows(self) -> WorkFolder | None:
         """A mounted folder through which a round's rows can pass, which is cheaper than Spark."""
-        if self.passing or not (self._named and self._named.is_mounted):
-            return self.passing
+        if self.shared_scratch or not (self._named and self._named.is_mounted):
+            return self.shared_scratch
         return None if self._problem else self._named
 
     def open_work(self) -> str | None:
         """Set `work`, or say why there can be none."""
         if self._named is None:
-            self.work = self.passing
+            self.work = self.shared_scratch
             return None if self.work else "With no --output, the executors have no work folder"
         if problem := self._problem:
             return f"The work folder {storage.redact(self._named.uri)} will not do, as {problem}"
         self.work = self._named
         if self.work.is_mounted and not self._dry_run:
-            self.passing = self.passing or self.work
+            self.shared_scratch = self.shared_scratch or self.work
         return None
 
     def note_published(self) -> None:

@@ -10,7 +10,7 @@ from w2v_spark.core.plan.costs import Forecast, Site, Workload
 from w2v_spark.core.plan.footprint import Footprint, readable
 from w2v_spark.core.plan.schedule import Plan
 from w2v_spark.core.plan.traffic import GIGABIT
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 from w2v_spark.errors import UserError
 from w2v_spark.run.outcome import Estimate
 from w2v_spark.run.start import Start
@@ -30,9 +30,9 @@ MOST_SOFTMAX_WORDS = 20_000
 LEAST_SAVING, LEAST_SECONDS_SAVED = 0.2, 10
 
 
-def form_of(settings: "Settings") -> Prediction:
-    names = (field.name for field in dataclasses.fields(Prediction))
-    return Prediction(**{name: getattr(settings, name) for name in names})
+def form_of(settings: "Settings") -> ModelConfig:
+    names = (field.name for field in dataclasses.fields(ModelConfig))
+    return ModelConfig(**{name: getattr(settings, name) for name in names})
 
 
 def check_kernel(kernel: str, workers: Workers) -> None:
@@ -119,7 +119,7 @@ class Planner:
         return Estimate(*sizes, home, seconds, need.driver, need.worker, "\n".join(lines))
 
     def _description(self, plan: Plan, site: Site) -> list[str]:
-        form, layout = self.work.form, self.work.layout
+        config, layout = self.work.config, self.work.layout
         need, forecast = self._footprint(plan, site), Forecast.of(plan, self.work, site)
         advice = self.workers.memory.advice(need)
         warmup = f", after a warm-up of {plan.warmup_tokens:,} tokens" if plan.warmup_tokens else ""
@@ -133,7 +133,7 @@ class Planner:
         a_round = Forecast.of_a_round(plan, self.work, site).total
         shares = ", ".join(f"{name} {seconds / forecast.total:.0%}" for name, seconds in parts)
         return [
-            f"Plan: {form.architecture}, {form.objective}, {plan.kernel} kernel, "
+            f"Plan: {config.architecture}, {config.objective}, {plan.kernel} kernel, "
             f"{plan.epochs} epochs from a rate of {plan.learning_rate:g}",
             f"  vocabulary  {layout.words:,} words x {layout.dim}, {readable(layout.nbytes)} of "
             f"parameters on the {'driver' if site.on_driver else 'executors'}",

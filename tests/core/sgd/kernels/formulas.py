@@ -5,16 +5,16 @@ import numpy as np
 from w2v_spark.core.sgd.huffman import huffman_tree
 from w2v_spark.core.sgd.noise import noise_probabilities
 from w2v_spark.core.sgd.objectives import whole_tables
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 
 COUNTS = np.arange(60, 20, -1)
 WORDS = len(COUNTS)
 
 
-def make_tables(**form):
-    form = Prediction(**form)
+def make_tables(**config):
+    config = ModelConfig(**config)
     return whole_tables(
-        form, COUNTS, huffman_tree(COUNTS) if form.objective == "hierarchical" else None
+        config, COUNTS, huffman_tree(COUNTS) if config.objective == "hierarchical" else None
     )
 
 
@@ -24,19 +24,19 @@ def random_matrix(dim, seed=0):
 
 def logistic_terms(tables, target, noise):
     """(output row, sign, logit offset, weight) of each term; `noise` has (word, weight) pairs."""
-    form, codes = tables.form, tables.codes
-    if form.objective == "hierarchical":
+    config, codes = tables.config, tables.codes
+    if config.objective == "hierarchical":
         path = slice(codes.offsets[target], codes.offsets[target + 1])
         steps = zip(codes.nodes[path], codes.bits[path], strict=True)
         return [(node, -1 if bit else 1, 0, 1) for node, bit in steps]
-    if form.objective == "negative":
+    if config.objective == "negative":
         return [(target, 1, 0, 1)] + [(w, -1, 0, weight) for w, weight in noise if w != target]
-    offset = np.log(form.negative * noise_probabilities(COUNTS, form.noise_exponent))
+    offset = np.log(config.negative * noise_probabilities(COUNTS, config.noise_exponent))
     return [(target, 1, offset[target], 1)] + [(w, -1, offset[w], weight) for w, weight in noise]
 
 
 def prediction_loss(tables, outputs, hidden, target, noise):
-    if tables.form.objective == "softmax":
+    if tables.config.objective == "softmax":
         return np.log(np.exp(outputs @ hidden).sum()) - outputs[target] @ hidden
     return sum(
         weight * np.logaddexp(0, -sign * (outputs[row] @ hidden - offset))
@@ -61,8 +61,8 @@ def total_loss(tables, matrix, windows, noise_at):
     inputs, outputs = matrix[:WORDS], matrix[WORDS:]
     loss = 0
     for position, target, near in contexts(windows):
-        cbow = tables.form.architecture == "cbow"
-        weight = 1 if cbow else len(near) ** -tables.form.pair_discount
+        cbow = tables.config.architecture == "cbow"
+        weight = 1 if cbow else len(near) ** -tables.config.pair_discount
         for hidden in [inputs[near].mean(axis=0)] if cbow else inputs[near]:
             loss += weight * prediction_loss(tables, outputs, hidden, target, noise_at(position))
     return loss

@@ -20,12 +20,12 @@ SEED = 77
 def plain_sgd(tables, matrix, windows, rate):
     """A position at a time, with all its gradients computed before any is applied."""
     matrix, activity, loss = matrix.astype(np.float64), np.zeros(len(matrix)), 0
-    negative, cbow = tables.form.negative, tables.form.architecture == "cbow"
+    negative, cbow = tables.config.negative, tables.config.architecture == "cbow"
     for position, target, near in formulas.contexts(windows):
         drawn_at = position - position % compiled.RUN + position % NOISE_PERIOD
         noise = tables.noise.draw(mix(SEED + drawn_at * negative + np.arange(negative)))
         terms = formulas.logistic_terms(tables, target, [(word, 1) for word in noise])
-        old, share = matrix.copy(), len(near) ** -tables.form.pair_discount
+        old, share = matrix.copy(), len(near) ** -tables.config.pair_discount
         weight = 1 if cbow else share
         for group in [near] if cbow else [[word] for word in near]:
             hidden = old[group].mean(axis=0)
@@ -40,8 +40,8 @@ def plain_sgd(tables, matrix, windows, rate):
     return matrix, activity, loss
 
 
-def assert_matches_formulas(dim, sentences, rate=1e-3, **form):
-    tables = formulas.make_tables(**form)
+def assert_matches_formulas(dim, sentences, rate=1e-3, **config):
+    tables = formulas.make_tables(**config)
     windows = Windows.draw(Sentences.from_lists(sentences), tables, np.random.default_rng(1))
     before = formulas.random_matrix(dim)
     replica = Replica.of(before)
@@ -74,8 +74,8 @@ def test_every_model_matches_the_formulas_over_a_long_text(architecture, objecti
     random = np.random.default_rng(2)
     text = [random.permutation(WORDS)[:length] for length in random.integers(0, 30, 20)]
     assert sum(map(len, text)) > 2 * compiled.RUN
-    form = {"architecture": architecture, "objective": objective, "pair_discount": discount}
-    assert_matches_formulas(17, text, **form)
+    config = {"architecture": architecture, "objective": objective, "pair_discount": discount}
+    assert_matches_formulas(17, text, **config)
 
 
 @pytest.mark.parametrize("objective", ["negative", "hierarchical", "nce"])

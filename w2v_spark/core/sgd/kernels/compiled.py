@@ -45,22 +45,22 @@ class Scratch(NamedTuple):
 def train(
     replica: Replica, tables: Tables, windows: Windows, rates: tuple[float, float], seed: int
 ) -> Loss:
-    form, codes, ids = tables.form, tables.codes, windows.sentences.ids
-    negative = form.negative * OBJECTIVES[form.objective].USES_NOISE
+    config, codes, ids = tables.config, tables.codes, windows.sentences.ids
+    negative = config.negative * OBJECTIVES[config.objective].USES_NOISE
     tiles = -(-(negative + 1 if negative else codes.longest) // LARGEST_TILE)
     tile = -(-(negative + 1) // tiles) if negative else LARGEST_TILE
-    chosen, widest = Chosen.blank(RUN, RUN * tiles + AHEAD), 2 * form.window
+    chosen, widest = Chosen.blank(RUN, RUN * tiles + AHEAD), 2 * config.window
     spares = Replica.blank(widest + 1, replica.dim).rows
     spare_rows = spares.ctypes.data + np.arange(widest + 1) * spares.strides[0]
     steps = np.zeros((widest + 1) * SLOTS, np.float32)
     scratch = Scratch(spare_rows.copy(), np.zeros(len(chosen.rows), np.int64), spare_rows, steps)
-    contexts = Contexts.of(windows, form)
+    contexts = Contexts.of(windows, config)
     # A window is copied at its full width, and rows are prefetched from beyond it.
-    token_rows = np.full(len(ids) + form.window + AHEAD + 1, replica.rows.ctypes.data)
+    token_rows = np.full(len(ids) + config.window + AHEAD + 1, replica.rows.ctypes.data)
     token_rows[: len(ids)] += np.multiply(ids, replica.rows.strides[0], dtype=np.int64)
 
     loop = _compile(
-        replica.dim, form.window, tile, form.architecture == "cbow", tiles > 1, not negative
+        replica.dim, config.window, tile, config.architecture == "cbow", tiles > 1, not negative
     )
     total, predictions = loop(
         (replica.rows[tables.words :].ctypes.data, replica.activity[tables.words :]),
@@ -71,7 +71,7 @@ def train(
         chosen,
         scratch,
     )
-    contexts.add_activity(replica.activity, ids, form.window)
+    contexts.add_activity(replica.activity, ids, config.window)
     return Loss(total, predictions)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from w2v_spark.core.arrays import Floats, Ints
 from w2v_spark.core.jit import cached_njit
-from w2v_spark.core.sgd.tables import Prediction
+from w2v_spark.core.sgd.tables import ModelConfig
 from w2v_spark.core.sgd.windows import Windows
 
 
@@ -22,12 +22,12 @@ class Contexts(NamedTuple):
     efforts: Floats
 
     @classmethod
-    def of(cls, windows: Windows, form: Prediction) -> "Contexts":
+    def of(cls, windows: Windows, config: ModelConfig) -> "Contexts":
         before, after = windows.reach.copy(), windows.reach.copy()
-        _stop_at_ends(before, after, windows.sentences.offsets, form.window)
+        _stop_at_ends(before, after, windows.sentences.offsets, config.window)
         discounts = np.ones(len(before), np.float32)
-        if form.pair_discount:
-            by_size = np.arange(2 * form.window + 1).clip(1) ** -float(form.pair_discount)
+        if config.pair_discount:
+            by_size = np.arange(2 * config.window + 1).clip(1) ** -float(config.pair_discount)
             discounts = by_size.astype(np.float32).take(before + after)
         return cls(before, after, discounts, np.zeros(len(before), np.float32))
 

@@ -50,7 +50,7 @@ def train(
 
 
 def cut_tiles(windows: Windows, sentence_of_token: Ints, starts: Ints, tables: Tables) -> Tiles:
-    ids, window = windows.sentences.ids, tables.form.window
+    ids, window = windows.sentences.ids, tables.config.window
     places = starts[:, None] + np.arange(-window, TILE + window)
     inside = (places >= 0) & (places < len(ids))
     places = places.clip(0, len(ids) - 1)
@@ -70,8 +70,8 @@ def descend(
     """One step of SGD."""
     hidden = replica.rows.take(tiles.context, axis=0)
     sizes = tiles.in_window.sum(axis=2, keepdims=True)
-    cbow = tables.form.architecture == "cbow"
-    discounted = tiles.in_window * sizes.clip(1) ** np.float32(-tables.form.pair_discount)
+    cbow = tables.config.architecture == "cbow"
+    discounted = tiles.in_window * sizes.clip(1) ** np.float32(-tables.config.pair_discount)
     if cbow:
         hidden = (tiles.in_window / sizes.clip(1)) @ hidden
         pairs = np.eye(TILE, dtype=np.float32) * (sizes > 0)
@@ -79,7 +79,7 @@ def descend(
         pairs = discounted
 
     batch = Batch(replica.rows[tables.words :], hidden, tiles.targets, pairs)
-    descent = OBJECTIVES[tables.form.objective].step(batch, tables, random)
+    descent = OBJECTIVES[tables.config.objective].step(batch, tables, random)
     step, terms = descent.hidden_step, descent.hidden_terms
     if cbow:
         # With no discount each context word takes the mean's whole step, as in word2vec.c.

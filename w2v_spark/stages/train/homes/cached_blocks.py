@@ -1,4 +1,4 @@
-"""The blocks in the executors' cache, and the shuffle that brings them letters and renews them."""
+"""The model's blocks in the executors' cache, and the shuffle that updates them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""The parameters at home in the executors' cache, for clusters whose machines share no disk.
+"""Keeping the parameters in the executors' cache, for clusters whose machines share no disk.
 
 They go to the work folder only for a checkpoint, and at the end. If an executor is lost with its
 blocks, the steps since they were last stored are taken again, to the same result. From then on

@@ -1,4 +1,4 @@
-"""The parameters at home on the driver, which merges them itself."""
+"""Keeping the parameters on the driver between rounds. It merges them itself."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The parameters at home on a disk that all machines mount, as a file for each block.
+"""Keeping the parameters on a disk that all machines mount, as a file for each block.
 
 A round has the steps of `shuffled_round`, as three jobs that pass files in place of the shuffles:
 serve, train and merge. Each merge writes its block anew, so every round is a checkpoint.
