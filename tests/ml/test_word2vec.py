@@ -51,6 +51,14 @@ def test_every_stock_param_and_method_is_there_with_its_default(spark):
         )
 
 
+def test_the_partitions_are_chosen_unless_the_program_sets_them(documents):
+    def asked(**params):
+        stage = Word2Vec(inputCol="tokens", **STOCK_PARAMS, **params).fit(documents)
+        return stage.model.manifest["settings"]["partitions"]
+
+    assert (asked(), asked(numPartitions=1)) == (None, 1)
+
+
 def sample(param):
     return {"toString": "text", "toBoolean": True}.get(param.typeConverter.__name__, 3)
 

@@ -1,5 +1,7 @@
 """Values through real Spark, on a classic session and over Connect."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,18 @@ pytestmark = pytest.mark.spark
 @pytest.fixture(params=["spark", "connect"])
 def session(request):
     return request.getfixturevalue(request.param)
+
+
+def test_an_exchange_through_files_delivers_what_a_shuffle_does(spark, tmp_path):
+    sent = Parcels.numbers(spark, 40, 3).map(lambda n: (n % 5 % 3, 7 - n, n))
+
+    def by_task(parcels):
+        return parcels.then(lambda values: [(partition_number(), list(values))]).collect()
+
+    with ExitStack() as cleanup:
+        filed = sent.exchange_in(WorkFolder(str(tmp_path)), 4, cleanup)
+        assert list(tmp_path.iterdir()) and by_task(filed) == by_task(sent.exchange(4))
+    assert not list(tmp_path.iterdir())
 
 
 def test_values_of_any_size_reach_their_task_whole_and_by_rank(session):

@@ -159,6 +159,18 @@ def test_a_new_item_borrows_partners_and_gives_them_back(tmp_path):
     assert grown.as_trained().recommend("i3", 500) == model.recommend("i3", 500)
 
 
+def test_a_trained_item_ranks_new_ones_even_where_none_has_borrowed_its_rows():
+    sizes = [{"word": f"new{n}", "name": f"aisle{n}"} for n in range(20)]
+    model = aisle_model().with_new_items(sizes)
+    rules = model.prepare_rules(only=[each["word"] for each in sizes])
+    # The last items have no description, and sell least.
+    firsts = [model.recommend(f"i{380 + n}", 20, rules=rules) for n in range(20)]
+    assert [own[0][0] for own in firsts] == [f"new{n}" for n in range(20)]
+    assert all(
+        result.reason == f"i{380 + n}" for n, own in enumerate(firsts) for result in own[:12]
+    )
+
+
 def test_the_command_shows_reasons_and_takes_the_rules(tmp_path, run_cli):
     (model := aisle_model()).save(tmp_path / "model")
     flags = [

@@ -56,7 +56,8 @@ class Delta:
         """Of the rows that were touched. It is compact if what was sent is."""
         if not activity.all():
             touched = np.flatnonzero(activity)
-            rows, sent, trained, activity = (it[touched] for it in (rows, sent, trained, activity))
+            rows, sent = rows[touched], sent[touched]
+            trained, activity = trained[touched], activity[touched]
         rows, activity = rows.astype(np.int32), activity.astype(np.float32)
         scales = np.ones(len(rows), np.float32)
         if sent.dtype == np.float32:

@@ -164,7 +164,7 @@ def _compile(
                 for row in range(np.uint64(size if cbow else 0)):
                     step.add_row(dim, context_rows[row], spare_rows[1], discounts[position])
                 if is_measured:
-                    predictions += count * weight
+                    predictions += float(count * weight)
         return loss, predictions
 
     # Numba's cache goes by name, and sees changes to this file alone. A name for each shape also
