@@ -27,6 +27,7 @@ def ids_of(tmp_path):
         ("ids.txt", "\ufeff007\r\n\r\n a, b \r\n"),
         ("ids.csv", '007,50\n"a, b",60\n'),
         ("ids.csv", "stock;ID\n50;007\n60;a, b\n;\n"),
+        ("ids.csv", "Recalled\nstock;sku\n50;007\n60;a, b\n"),
         ("ids.tsv", "item\n007\na, b"),
         ("ids.csv", "sep=|\r\nsku|stock\r\n007|50\r\na, b|60\r\n"),
     ],

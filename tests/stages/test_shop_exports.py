@@ -81,3 +81,12 @@ def test_parquet_with_no_extension_is_answered_with_its_format(spark, run_cli, t
     pq.write_table(pa.table({"order": [1, 1], "sku": ["A", "B"]}), path := tmp_path / "000000_0")
     status, _, said = run_cli("train", "--input", path, *flags, "--dry-run")
     assert status == 2 and "--format parquet" in said
+
+
+def test_a_space_after_each_separator_changes_no_condition(baskets_in, tmp_path):
+    (path := tmp_path / "lines.csv").write_text(
+        'order, sku, "day", status\n1, "a, b", 2024-04-02, paid\n1, c, 2024-04-02, paid\n'
+        "1, d, 2024-04-02, returned\n2, e, 2024-03-02, paid\n"
+    )
+    where = "day >= '2024-04-01' AND status != 'returned'"
+    assert list(map(sorted, baskets_in(path, where=where, **LINES))) == [["a, b", "c"]]

@@ -22,6 +22,7 @@ from w2v_spark.storage.texts import read_lines
 log = logging.getLogger(__name__)
 
 _Columns = dict[str, list[str]]
+_MOST_TITLE_LINES = 5
 
 
 def read_ids(model: Contents, path: str, flag: str) -> list[str]:
@@ -71,7 +72,7 @@ def _known(model: Contents, ids: Sequence[str]) -> int:
 
 
 def _csv_columns(model: Contents, lines: list[str], ending: str, path: str) -> _Columns:
-    separator = "\t" if ending == "tsv" else max(",;\t|", key=lines[0].count)
+    separator = "\t" if ending == "tsv" else _separator_of(lines[:100])
     if named := re.fullmatch(r'(?i)"?sep=(.)"?', lines[0]):  # As Excel takes it.
         separator, lines = named[1], lines[1:] or ["id"]
     try:
@@ -82,6 +83,14 @@ def _csv_columns(model: Contents, lines: list[str], ending: str, path: str) -> _
             "or give a .txt file with an id on each line."
         ) from None
     trained = model.record.settings.get("item_column")
+    # Lines above a row that names the ids' column are a title.
+    for at, row in enumerate(rows[:_MOST_TITLE_LINES]):
+        is_heading = any(is_id_heading(cell, trained) for cell in row)
+        if is_heading and not any(
+            marked_rows(model, own).any() for own in (first, *rows[: at + 1])
+        ):
+            first, rows = row, rows[at + 1 :]
+            break
     is_header = not first[0].strip() or any(is_id_heading(cell, trained) for cell in first)
     # A heading is no number, and no id or name of the model.
     is_data = (
@@ -92,6 +101,13 @@ def _csv_columns(model: Contents, lines: list[str], ending: str, path: str) -> _
         # With no header the ids come first, unless that column has none.
         first = ["id", *(f"column {place + 1}" for place in range(1, len(first)))]
     return {name: [row[at] for row in rows if at < len(row)] for at, name in enumerate(first)}
+
+
+def _separator_of(lines: list[str]) -> str:
+    """The one that most lines have, since the first may be a title."""
+    uses = {each: sum(each in line for line in lines) for each in ",;\t|"}
+    best = max(uses, key=lambda each: (uses[each], lines[0].count(each)))
+    return best if 2 * uses[best] > len(lines) else ","
 
 
 def _parquet_columns(path: str) -> _Columns:

@@ -37,7 +37,7 @@ from w2v_spark.stages.corpus.prepare import Corpus, prepare_corpus
 from w2v_spark.stages.items.descriptions import digest_of, find_descriptions, item_table
 from w2v_spark.stages.read.ids import by_hash
 from w2v_spark.stages.sharded.room import check_votes_fit
-from w2v_spark.stages.train.plan import form_of
+from w2v_spark.stages.train.plan import config_of
 from w2v_spark.storage.work import WorkFolder
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Baskets:
         trial = self._trial()
         # The trial takes one core of the driver, which otherwise waits for Spark meanwhile.
         with one_blas_thread(), ThreadPool(1) as beside:
-            fitting = beside.apply_async(lambda: trial.run(form_of(settings)) if trial else {})
+            fitting = beside.apply_async(lambda: trial.run(config_of(settings)) if trial else {})
             if len(model) > _MOST_ITEMS_BESIDE_TRIAL:
                 fitting.wait()
             model, fitted = self._with_tables(model), fitting.get()

@@ -24,6 +24,10 @@ def read_csv(listing: Listing, options: dict[str, str], max_malformed_share: flo
     """Every column as text, in the order of the first file."""
     has_header = options["header"].lower() == "true"
     first, header = _first_header(listing, options)
+    if header[1:] and all(name.startswith(" ") for name in header[1:]):
+        # The file has a space after each separator, which --where would take for part of a value.
+        options = {"ignoreleadingwhitespace": "true"} | options
+        header = _header_of(listing, first, options)
     names = _names(header)
     _check_header(first, names, options)
     surveys = survey_files(listing, header, options)

@@ -21,7 +21,7 @@ from w2v_spark.spark.descriptions import describe
 from w2v_spark.spark.parcels import MOST_FILED_TASKS, Kept, tasks_for
 from w2v_spark.spark.share import Shared, share
 from w2v_spark.stages.corpus.prepare import Corpus
-from w2v_spark.stages.train.plan import form_of
+from w2v_spark.stages.train.plan import config_of
 from w2v_spark.storage.work import WorkFolder
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def encode(
     ids = share(spark, start.ids.astype(np.int32))
     counts = start.vocabulary.counts
     objective = share(
-        spark, Objective.of(form_of(settings), counts, start.corpus_counts, start.tree)
+        spark, Objective.of(config_of(settings), counts, start.corpus_counts, start.tree)
     )
     for shared in ids, objective:
         cleanup.callback(shared.release)

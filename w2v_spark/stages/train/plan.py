@@ -30,7 +30,7 @@ MOST_SOFTMAX_WORDS = 20_000
 LEAST_SAVING, LEAST_SECONDS_SAVED = 0.2, 10
 
 
-def form_of(settings: "Settings") -> ModelConfig:
+def config_of(settings: "Settings") -> ModelConfig:
     names = (field.name for field in dataclasses.fields(ModelConfig))
     return ModelConfig(**{name: getattr(settings, name) for name in names})
 
@@ -52,7 +52,7 @@ class Planner:
 
     @classmethod
     def of(cls, settings: "Settings", start: Start, workers: Workers, loaded: int) -> "Planner":
-        work = Workload(form_of(settings), start.corpus_counts, settings.dim)
+        work = Workload(config_of(settings), start.corpus_counts, settings.dim)
         return cls(settings, start, work, workers, loaded)
 
     def plan(self) -> Plan:
