@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Every Spark server of a test or a benchmark stays on loopback.
-test test-spark-3.5 test-lowest test-integration test-tables bench: export SPARK_LOCAL_IP = 127.0.0.1
+test test-spark-3.5 test-lowest test-integration test-tables-3.5 test-tables-4.1 bench: export SPARK_LOCAL_IP = 127.0.0.1
 
 # Without its bytecode, Airflow would be compiled again by each command.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-spark-3.5 test-lowest test-integration test-hadoop test-tables bench bundle
+.PHONY: demo test lint test-spark-3.5 test-lowest test-integration test-hadoop test-tables test-tables-3.5 \
+	test-tables-4.1 bench bundle
 
 demo: .venv/has-package
 	@$(BIN)/w2v-spark demo
@@ -36,9 +37,9 @@ test-hadoop: .venv/has-test .venv-airflow/ready .venv-s3/ready .jars/hadoop/read
 	$(BIN)/pytest tests/integration/hadoop $(ARGS)
 
 # The connectors of table formats come out later than Spark, so these tests run on older releases.
-test-tables: .venv-spark-3.5/ready .jars/tables-3.5/ready .venv-spark-4.1/ready .jars/tables-4.1/ready
-	.venv-spark-3.5/bin/pytest tests/integration/test_tables.py $(ARGS)
-	.venv-spark-4.1/bin/pytest tests/integration/test_tables.py $(ARGS)
+test-tables: test-tables-3.5 test-tables-4.1
+test-tables-3.5 test-tables-4.1: test-tables-%: .venv-spark-%/ready .jars/tables-%/ready
+	.venv-spark-$*/bin/pytest tests/integration/test_tables.py $(ARGS)
 
 bench: .venv/has-bench
 	$(if $(CORPUS),,$(error Name a corpus: make bench CORPUS=FOLDER))

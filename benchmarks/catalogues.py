@@ -6,7 +6,7 @@ A shop's items lie on shelves of about 50, and sell by Zipf's law. A basket of a
 one shelf, and a fifth of its lines are picked from the whole shop. There are 5 lines for each item.
 
 growth     Training with a holdout and both tables, each as a whole process, for --items.
-largest    The same for --largest items, with neighbours among the best-selling twentieth,
+largest    The same for --largest items, with neighbours among the 10,000 best sellers,
            and then every other command on that model.
 faiss      `neighbors` on 1M clustered vectors of 100, beside FAISS's IVF at the same recall.
 query      A cart of five in Python, on the models that growth and largest left.
@@ -81,7 +81,7 @@ def growth(work, given):
 
 def largest(work, given):
     # The vectors of items that sold twice are noise, in which a search saves too little.
-    (stock := work / "stock.txt").write_text("".join(f"{n}\n" for n in range(given.largest // 20)))
+    (stock := work / "stock.txt").write_text("".join(f"{n}\n" for n in range(given.largest // 200)))
     model, table = through_to_the_tables(work, given.largest, "--only", stock)
     day = ("--input", order_lines(work / "day", given.largest, 1, given.largest // 4), *COLUMNS)
     command(work, "recommend for a day's baskets", "recommend", model, *day, *table)

@@ -108,7 +108,7 @@ def test_an_update_of_baskets_has_no_tokenizer_to_differ(caplog):
         ({"token_pattern": r"\p{L}+"}, "bad escape"),
         ({"token_pattern": r"\w*"}, "empty string"),
         ({"token_pattern": r"\w+", "tokenizer": "whitespace"}, "needs --tokenizer unicode"),
-        ({"spellings": ["nfkc"], "baskets": True}, "Item ids stay"),
+        ({"spellings": ["nfkc"], "baskets": True}, "Ids stay"),
         ({"spellings": ["klingon"]}, "vietnamese-tones"),
         ({"stop_words": ["a", 1]}, "list of strings"),
     ],

@@ -115,7 +115,9 @@ class GroupingSettings(Options):
             raise ValueError("--session-gap needs --order-column or --time-column.")
         if self.customer_column and not (self.time_column or self.order_column):
             raise ValueError("--customer-column needs --time-column, to put the orders in order.")
-        for name in sorted(given - self.kind.takes):
+        # A bulk job has a --popularity and --repeats of its own, which need no input.
+        of_input = given if isinstance(self, BasketSettings) else GroupingSettings.model_fields
+        for name in sorted(given.intersection(of_input) - self.kind.takes):
             if takers := [kind for kind in KINDS if name in kind.takes]:
                 raise ValueError(
                     f"{flag_of(name)} is for {' or '.join(kind.name for kind in takers)}. "
