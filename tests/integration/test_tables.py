@@ -217,7 +217,8 @@ def test_a_transactional_hive_table_is_refused(spark):
 
 def test_item_tables_and_filters_hold_only_live_rows(spark, corrected, model, run_cli, tmp_path):
     settings = Settings(**LINES, item_table=corrected[2], name_column="basket")
-    assert {row.word for row in read_item_table(spark, settings).collect()} == {"a0", "a1", "a2"}
+    known = spark.sql("select 'a0' as id")
+    assert {row.word for row in read_item_table(known, settings).collect()} == {"a0", "a1", "a2"}
 
     format, stock = corrected[0], new_name(corrected[0])
     spark.sql(f"CREATE TABLE {stock} USING {format} AS SELECT 'a1' id")

@@ -86,7 +86,7 @@ def test_a_tables_files_are_never_read_as_plain_ones(spark, format, tmp_path):
         with pytest.raises(UserError, match=f"has files of the .* at {root}"):
             read_source(spark, Settings(input=path, format="parquet"))
     with pytest.raises(UserError, match="has files of"):
-        read_item_table(spark, Settings(**LINES, item_table=file.parent))
+        read_item_table(spark.sql("select 'a0' as id"), Settings(**LINES, item_table=file.parent))
     assert items(read_source(spark, Settings(input=other))) == {"kept": 1}
 
 
