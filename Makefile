@@ -31,7 +31,7 @@ test-lowest: .venv-lowest/ready
 
 test-integration: .venv/has-test .venv-airflow/ready .venv-connect/ready .venv-s3/ready
 	$(BIN)/pytest tests/integration --ignore=tests/integration/hadoop \
-		--ignore=tests/integration/test_tables.py $(ARGS)
+		--ignore=tests/integration/test_tables.py $(INTEGRATION_ARGS) $(ARGS)
 
 test-hadoop: .venv/has-test .venv-airflow/ready .venv-s3/ready .jars/hadoop/ready
 	$(BIN)/pytest tests/integration/hadoop $(ARGS)

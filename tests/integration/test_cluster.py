@@ -121,6 +121,7 @@ def test_the_archive_is_all_they_need_and_a_killed_one_changes_nothing(cluster, 
     assert not [path for path in used if path.startswith((f"{sys.base_prefix}/lib/py", sys.prefix))]
 
 
+@pytest.mark.long
 def test_parameters_on_executors_outlive_an_executor_and_then_the_driver(cluster, home, tmp_path):
     python = python_with(tmp_path / "python", "numpy", "pyarrow", "numba", "llvmlite")
     command = submit(cluster, *python, "--py-files", "dist/w2v_spark.zip")

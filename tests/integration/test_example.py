@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -19,4 +20,4 @@ def test_the_example_notebook_runs_and_shows_its_progress_and_its_model(tmp_path
     )
     assert "round 1/" in trained and "<table>" in trained and "hit rate at 3: model" in trained
     assert sum(name in tea for name in ("Black tea", "Strainer", "Honey", "Cup")) == 3
-    assert "S00" in table
+    assert "recommended_name" in table and len(re.findall(r"S\d\d", table)) >= 12

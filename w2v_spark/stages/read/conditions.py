@@ -150,6 +150,8 @@ class _Typing:
             has_clock = any(len(date.strip()) > len("2024-04-30") for date in dates)
             for operand in operands:
                 self._convert_to_time(operand, is_ordered, has_clock)
+            if isinstance(node, exp.In):
+                self._write_as_times(*operands)
         elif "number" in kinds:
             for operand in operands:
                 self._convert_to_number(operand)
@@ -191,6 +193,14 @@ class _Typing:
             # As text, a T before the hour would sort after a space.
             if is_column and has_clock:
                 self._edits[_span(node)] = f"try_cast({self._text(node)} AS timestamp)"
+
+    def _write_as_times(self, column: Any, *listed: Any) -> None:
+        """Spark 3.5 compares a time with a list of strings as text, in which it has a clock."""
+        if isinstance(column, exp.Column) and _span(column) in self._edits:
+            for date in listed:
+                if date.is_string and "start" in date.meta:
+                    span = date.meta["start"], date.meta["end"] + 1
+                    self._edits[span] = f"try_cast({self._text(date)} AS timestamp)"
 
     def _write_as_fractions(self, operands: list[Any]) -> None:
         """Against 4.0, unlike 4, Spark itself reads the text of `trim(price)` as a fraction."""
