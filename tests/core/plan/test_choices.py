@@ -43,10 +43,9 @@ def test_skipgram_takes_at_most_12_rounds(partitions, epochs):
     assert planned(zipf(70_000, 17e6), epochs=epochs, partitions=partitions)[0].rounds <= 12
 
 
-def test_two_partitions_get_a_short_warmup_and_the_nearest_whole_rounds_an_epoch():
+def test_two_partitions_get_a_full_warmup_and_the_nearest_whole_rounds_an_epoch():
     plan, _ = planned(zipf(70_000, 17e6), epochs=3, partitions=2)
-    assert (plan.warmup_tokens, plan.rounds) == (2_500_000, 6)
-    assert planned(zipf(70_000, 17e6), epochs=3, partitions=4)[0].warmup_tokens == 5_000_000
+    assert (plan.warmup_tokens, plan.rounds) == (5_000_000, 6)
 
 
 @pytest.mark.parametrize("slots", [1, 8, 64])

@@ -12,7 +12,7 @@ from w2v_spark.core.sgd.tables import ModelConfig
 
 MOST_PARTITIONS, MOST_ROUNDS = 4096, 100_000
 LEAST_WARMUP, USUAL_WARMUP, MOST_WARMUP = 2_500_000, 5_000_000, 50_000_000
-WARMUP_A_DOUBLING, FEW_PARTITIONS = 1_500_000, 3
+WARMUP_A_DOUBLING = 1_500_000
 # Skip-gram gains under a point of analogy beyond so many rounds, and nothing beyond the most.
 FRUGAL_SKIPGRAM_ROUNDS, MOST_SKIPGRAM_ROUNDS = 6, 12
 # That gain is not worth rounds whose rows take so many times the work of their SGD.
@@ -63,8 +63,7 @@ def choose_plan(work: Workload, draft: Plan, wishes: Wishes, slots: int) -> Plan
 
 def choose_warmup(run_tokens: int, partitions: int) -> int:
     """Replicas agree only once the space has formed, and more of them need it better formed."""
-    usual = USUAL_WARMUP if partitions > FEW_PARTITIONS else LEAST_WARMUP
-    wanted = min(max(usual, WARMUP_A_DOUBLING * math.log2(partitions)), 0.15 * run_tokens)
+    wanted = min(max(USUAL_WARMUP, WARMUP_A_DOUBLING * math.log2(partitions)), 0.15 * run_tokens)
     return int(min(max(0.02 * run_tokens, wanted, LEAST_WARMUP), MOST_WARMUP))
 
 
