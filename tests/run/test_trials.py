@@ -4,7 +4,7 @@ from tests.model.recommend.shops import aisle_baskets, counted_model
 from w2v_spark import Settings
 from w2v_spark.core.sgd.tables import ModelConfig
 from w2v_spark.model.recommend.questions import Sampled
-from w2v_spark.model.recommend.score import REPEAT_WEIGHTS
+from w2v_spark.model.recommend.score import REPEAT_COEFFICIENTS
 from w2v_spark.run import trials
 from w2v_spark.run.trials import Trial
 
@@ -29,17 +29,17 @@ def wandering():
 
 def test_sessions_that_wander_are_scored_by_what_follows_their_last_clicks():
     fields = trial(wandering(), order_column="t").run(FORM)
-    weights = fields["weights"]
+    weights = fields["coefficients"]
     assert weights["follows_last"] > weights["follows_any"] and weights["precedes_last"] < 0
     assert fields["scoring"]["decay"] < 0.8
     fields = trial(wandering(), popularity=1.9).run(FORM)
-    assert "follows_any" not in fields["weights"]
+    assert "follows_any" not in fields["coefficients"]
     assert (fields["scoring"]["decay"], fields["scoring"]["popularity"]) == (1, 1.9)
 
 
 def test_the_weight_of_repeats_is_fitted_only_where_they_can_be_seen():
     def share_of_repeats(sessions):
-        weights = trial(sessions, order_column="t").run(FORM)["weights"]
+        weights = trial(sessions, order_column="t").run(FORM)["coefficients"]
         model = counted_model(sessions, 300, is_ordered=True).with_record(weights=weights)
         clicks = [f"i{n}" for n in sessions[0][:3]]
         return sum(map(dict(model.recommend(clicks, 300, repeats=True)).get, clicks))
@@ -47,7 +47,7 @@ def test_the_weight_of_repeats_is_fitted_only_where_they_can_be_seen():
     often = [[*own[:3], own[0], own[1]] for own in wandering()]
     seldom = [[*own, own[0]] if n % 40 == 0 else own for n, own in enumerate(wandering())]
     assert share_of_repeats(often) > 3 * share_of_repeats(seldom) > 0
-    assert trial(often).run(FORM)["weights"]["repeat"] == REPEAT_WEIGHTS["repeat"]
+    assert trial(often).run(FORM)["coefficients"]["repeat"] == REPEAT_COEFFICIENTS["repeat"]
 
 
 def test_no_basket_that_judges_is_seen_by_the_vectors_or_the_counts(monkeypatch):
@@ -74,7 +74,7 @@ def test_the_latest_baskets_validate_and_show_a_trend():
     assert min(b.seconds for b in timed.validation) > max(b.seconds for b in timed.training)
     fields = timed.run(FORM)
     assert min(own["trend"] for own in fields.values()) > 0.2
-    assert fields.keys() == {"weights", "history_weights", "scoring", "history_scoring"}
+    assert fields.keys() == {"coefficients", "history_coefficients", "scoring", "history_scoring"}
 
 
 def test_too_few_baskets_and_a_rate_that_diverges_choose_nothing():

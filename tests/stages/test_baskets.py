@@ -270,7 +270,7 @@ def test_an_update_keeps_the_weights_and_is_gated_by_its_base(spark, shop):
     base = w2v_spark.load(shop / "model")
     baskets = Baskets.open(frame, settings, base)
     assert baskets.settings.epochs == base.manifest["settings"]["epochs"]
-    for name in ("weights", "scoring"):
+    for name in ("coefficients", "scoring"):
         assert baskets._weights({})[name] == base.manifest[name]
     baskets.release()
     with pytest.raises(w2v_spark.GateError, match="for the previous model"):

@@ -21,7 +21,7 @@ COMMANDS = {
     "demo": ("demo", "Train on the text of the installed libraries, and show neighbours."),
     "similar": ("queries", "List the nearest words or items."),
     "analogy": ("queries", "A is to B as C is to what?"),
-    "evaluate": ("evaluate", "Score a model on analogies and word pairs."),
+    "evaluate": ("evaluate", "Score a model on analogies, word pairs or baskets."),
     "compare": ("compare", "Compare two models on the same questions."),
     "recommend": ("recommend", "Complete a basket, or every basket of a table."),
     "neighbors": ("bulk", "Write the nearest words of every word, on Spark."),
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _run(arguments: Sequence[str]) -> Outcome:
     app = App(
         name="w2v-spark",
-        help="word2vec and product2vec on Spark.",
+        help="word2vec, product2vec and node2vec on Spark.",
         version=__version__,
         suppress_keyboard_interrupt=False,
     )

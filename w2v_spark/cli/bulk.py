@@ -17,6 +17,7 @@ from w2v_spark.settings.base import Options
 from w2v_spark.settings.baskets import BasketSourceSettings
 from w2v_spark.settings.reading import SourceSettings
 from w2v_spark.stages.apply.vectors import vectors_of
+from w2v_spark.stages.read.flags import SourceFlags
 from w2v_spark.stages.read.owners import table_at
 from w2v_spark.stages.read.source import check_source
 from w2v_spark.stages.sharded.search import Method
@@ -25,16 +26,22 @@ log = logging.getLogger(__name__)
 
 
 class VectorSettings(Options):
+    HEADING = "Vectors"
+
     matrix: Matrix = Field(default="input", description="The vectors to use.")
 
 
 class RuleSettings(Options):
+    HEADING = "What may be listed"
+
     only: str | None = Field(default=None, description="A file of the only ids that may be listed.")
     exclude: str | None = Field(default=None, description="A file of ids that are never listed.")
     only_table: str | None = Field(
         default=None, description="In place of --only: a table of Spark's catalog."
     )
-    exclude_table: str | None = Field(default=None, description="The same for --exclude.")
+    exclude_table: str | None = Field(
+        default=None, description="In place of --exclude: a table of Spark's catalog."
+    )
     category: list[str] = Field(default=[], description="List only this category. Repeatable.")
 
     def rules(self, job: Job) -> dict[str, Any]:
@@ -44,19 +51,19 @@ class RuleSettings(Options):
             file, table = getattr(self, name), getattr(self, f"{name}_table")
             if file is not None and table is not None:
                 raise UserError(f"Give --{name} or --{name}-table, not both.")
+            flags = SourceFlags(path=f"--{name}", table=f"--{name}-table")
             if file is not None and table_at(job.spark, [file], None):
-                rules[name] = job.read(SourceSettings(input=[file]))
+                rules[name] = job.read(SourceSettings(input=[file]), flags)
             elif file is not None:
                 rules[name] = read_ids(job.model, file, f"--{name}")
             elif table is not None:
-                try:
-                    rules[name] = job.read(SourceSettings(table=table))
-                except UserError as error:
-                    raise UserError(str(error).replace("--table", f"--{name}-table")) from None
+                rules[name] = job.read(SourceSettings(table=table), flags)
         return rules
 
 
 class NeighborsSettings(RuleSettings, VectorSettings, JobSettings):
+    HEADING = "Searching"
+
     k: int = Field(default=10, ge=1, le=MOST_RESULTS, description="Neighbours for each word.")
     search: Method = Field(
         default="auto",
@@ -66,6 +73,8 @@ class NeighborsSettings(RuleSettings, VectorSettings, JobSettings):
 
 
 class EmbedSettings(VectorSettings, JobSettings, BasketSourceSettings):
+    HEADING = "Embedding"
+
     pooling: Pooling = Field(
         default="mean", description="weighted lets frequent words count for less."
     )

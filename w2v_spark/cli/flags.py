@@ -49,10 +49,10 @@ def with_flags(
 
 
 def _flags(options: type[Options]) -> dict[str, inspect.Parameter]:
-    """A flag for each field, in a panel named after the class that declares it."""
+    """A flag for each field, under the heading of the class that declares it."""
     flags = {}
     for declaring in reversed(options.__mro__):
-        group = Group.create_ordered(declaring.__name__.removesuffix("Settings"))
+        group = Group.create_ordered(getattr(declaring, "HEADING", ""))
         for name in inspect.get_annotations(declaring):
             if name in options.model_fields and name not in flags:
                 field = options.model_fields[name]

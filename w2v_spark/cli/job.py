@@ -20,6 +20,7 @@ from w2v_spark.spark.session import spark_session
 from w2v_spark.stages.apply.output_table import OutputTable
 from w2v_spark.stages.apply.table import check_apart_from, check_output, write_table
 from w2v_spark.stages.read.failures import plain_read_errors
+from w2v_spark.stages.read.flags import INPUT, SourceFlags
 from w2v_spark.stages.read.owners import check_output_outside_tables
 from w2v_spark.stages.read.snapshot import Snapshot, one_snapshot
 from w2v_spark.stages.read.source import read_source
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class JobSettings(OutputTableSettings):
+    HEADING = "Output and cluster"
+
     output: str | None = Field(
         default=None, description="The folder to write the Parquet table in."
     )
@@ -50,10 +53,10 @@ class Job:
     _cleanup: ExitStack
     _snapshots: list[Snapshot] = field(default_factory=list)
 
-    def read(self, source: SourceSettings) -> DataFrame:
+    def read(self, source: SourceSettings, flags: SourceFlags = INPUT) -> DataFrame:
         """The rows that meet `--where`. An input that the output would replace is refused."""
         describe(self.spark, "read the input")
-        frame = read_source(self.spark, source)
+        frame = read_source(self.spark, source, flags)
         if isinstance(self.output, OutputTable):
             self.output.check_apart_from(frame)
         else:

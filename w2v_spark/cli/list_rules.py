@@ -7,6 +7,8 @@ from w2v_spark.settings.base import Options
 
 
 class ListSettings(Options):
+    HEADING = "Rules for each list"
+
     repeats: bool = False
     variety: float = 0.0
     max_per_category: int | None = None

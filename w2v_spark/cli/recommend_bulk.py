@@ -17,6 +17,8 @@ from w2v_spark.stages.read.source import check_source
 
 
 class RecommendSettings(RuleSettings, ListSettings, JobSettings, BasketSourceSettings):
+    HEADING = "Recommending"
+
     k: int = Field(default=10, ge=1, le=MOST_RESULTS)
     popularity: float | None = Field(default=None, ge=0, le=2)
     skip_unknown: bool = False

@@ -91,9 +91,9 @@ class Manifest:
     run: dict[str, str | None] = field(default_factory=dict)
     updates: Updates = Updates()
 
-    # What a basket model needs in order to recommend: the fitted score's weights, and the votes'.
-    weights: dict[str, float] = field(default_factory=dict)
-    history_weights: dict[str, float] = field(default_factory=dict)
+    # What a basket model needs in order to recommend: the coefficients of its score and its votes.
+    coefficients: dict[str, float] = field(default_factory=dict)
+    history_coefficients: dict[str, float] = field(default_factory=dict)
     scoring: dict[str, float] = field(default_factory=dict)
     history_scoring: dict[str, float] = field(default_factory=dict)
     # The `--popularity` of the fitted score, if one was given in training.

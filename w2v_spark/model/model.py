@@ -450,7 +450,7 @@ class Model(Contents):
         latest = self._latest_recommender
         if (recommender := latest.get((popularity, history))) is None:
             earlier = next(iter(latest.values()), None)
-            recommender = (earlier.weighted if earlier else Recommender.of)(
+            recommender = (earlier.fitted_for if earlier else Recommender.of)(
                 self, popularity, history
             )
             latest.clear()

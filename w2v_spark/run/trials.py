@@ -1,7 +1,7 @@
-"""A trial on a sample of the training baskets, which fits the score's weights.
+"""A trial on a sample of the training baskets, which fits the score's coefficients.
 
-The weights must come from baskets that neither the vectors nor the counts have seen, and the run's
-own model should see them all. So the driver trains a small model without those baskets.
+They must come from baskets that neither the vectors nor the counts have seen, and the run's own
+model should see them all. So the driver trains a small model without those baskets.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ from w2v_spark.model import Model
 from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.recommend import Recommender, baselines, rebuying
 from w2v_spark.model.recommend.counts import COPIED_FROM
-from w2v_spark.model.recommend.fitting import fit_weights
+from w2v_spark.model.recommend.fitting import fit_coefficients
 from w2v_spark.model.recommend.metrics import warn_of_losses
 from w2v_spark.model.recommend.partners import with_partners_of
 from w2v_spark.model.recommend.questions import (
@@ -63,7 +63,7 @@ _COMPARED, _PLACES = 1500, 10
 class Trial:
     """A sample's baskets: those that the trial trains on, and those that judge it.
 
-    `last_orders` judge only the weights for histories.
+    `last_orders` judge only the coefficients for histories.
     """
 
     settings: "Settings"
@@ -89,7 +89,7 @@ class Trial:
         return cls(settings, training, validation, last_orders)
 
     def run(self, config: ModelConfig) -> dict[str, Any]:
-        """The fitted weights, as fields of the manifest. Those that it cannot tell are left out."""
+        """The fitted coefficients, as fields of the manifest, less any that lack enough data."""
         settings = self.settings
         trains = [basket for basket in self.training if len(set(basket.items)) > 1]
         counted = Counter(item for basket in trains for item in dict.fromkeys(basket.items))
@@ -129,7 +129,7 @@ class Trial:
         fixed = {name for name in is_fixed if is_fixed[name]}
         scoring = fit_votes(model, asked, Scoring(popularity=settings.popularity), fixed)
         fields = {
-            "weights": fit_weights(PartnerScore.of(model, None, history=False), asked),
+            "coefficients": fit_coefficients(PartnerScore.of(model, None, history=False), asked),
             "scoring": dataclasses.asdict(scoring),
         }
         asked = history_questions(
@@ -137,7 +137,9 @@ class Trial:
         )
         if len(asked) >= LEAST_TO_FIT:
             scoring = fit_votes(model, asked, scoring.for_histories(), fixed - {"decay"})
-            fields["history_weights"] = fit_weights(PartnerScore.of(model, None, True), asked)
+            fields["history_coefficients"] = fit_coefficients(
+                PartnerScore.of(model, None, True), asked
+            )
             fields["history_scoring"] = dataclasses.asdict(scoring)
         return fields
 

@@ -4,7 +4,7 @@ import difflib
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Self, get_origin
+from typing import Any, ClassVar, Self, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
@@ -14,6 +14,9 @@ from w2v_spark.storage import redact
 
 class Options(BaseModel):
     """A field is a Python argument, a key in a job file and, with dashes, a flag."""
+
+    # The title of the flags that a class declares, in a command's help.
+    HEADING: ClassVar[str] = "Settings"
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -52,6 +55,10 @@ class Options(BaseModel):
         return cls(**{key.replace("-", "_"): value for key, value in table.items()} | overrides)
 
     @classmethod
+    def _flag_of(cls, setting: str) -> str:
+        return flag_of(setting)
+
+    @classmethod
     def _explain(cls, problem: Any) -> str:
         if not problem["loc"]:
             return str(problem["ctx"]["error"])
@@ -61,7 +68,7 @@ class Options(BaseModel):
             remedy = f"Did you mean '{near[0]}'?" if near else "--help lists the settings."
             return f"There is no setting '{name}'. {remedy}"
         reason = problem["msg"].removeprefix("Value error, ")
-        flag = flag_of(name)
+        flag = cls._flag_of(name)
         if name.endswith("_options") or name == "where":
             # These may hold a password or a customer's details, and the message goes to the log.
             return f"{flag} has a wrong value. {reason}."

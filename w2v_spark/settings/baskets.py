@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from w2v_spark.core.ranking import POPULARITY
 from w2v_spark.settings.base import Options, flag_of
 from w2v_spark.settings.kinds import BASKETS, KINDS, Kind, kind_of
-from w2v_spark.settings.reading import ReaderOptions, SourceSettings
+from w2v_spark.settings.reading import ItemTableSettings, ReaderOptions, SourceSettings
 
 _SLIPS = {
     r"^(?!.*[MLD])(?=.*[dy]).*m|[Hh]:?M|M:s": "In a pattern, mm is minutes and MM is the month",
@@ -35,12 +35,15 @@ _NEEDS = {
 
 
 class GroupingSettings(Options):
+    HEADING = "Making baskets"
+
     baskets: bool = Field(
         default=False,
         description="Each row is a basket: an array of ids, or a line of delimited ids.",
     )
     basket_column: str | None = Field(
-        default=None, description="In order lines: the order, or with --session-gap the user."
+        default=None,
+        description="In order lines: the order's id, or the user's with --session-gap.",
     )
     item_column: str | None = Field(default=None, description="In order lines: the item's id.")
     customer_column: str | None = Field(
@@ -131,6 +134,8 @@ class GroupingSettings(Options):
 
 
 class BasketSettings(GroupingSettings):
+    HEADING = "Items, weights and holdouts"
+
     item_table: str | None = Field(
         default=None,
         description="A CSV, JSON or Parquet table of ids with their names and categories.",
@@ -160,8 +165,8 @@ class BasketSettings(GroupingSettings):
         default=POPULARITY,
         ge=0,
         le=2,
-        description="How far `recommend` favours best sellers: near 0 is lift, 1 is probability. "
-        "Unset: fit to the data.",
+        description="How far `recommend` favours best sellers, from 0 (rare items) to 2. "
+        "Unset: fitted to the data.",
     )
     holdout: float = Field(
         default=0.0,
@@ -193,7 +198,7 @@ class BasketSettings(GroupingSettings):
     def reading_item_table(self, **options: Any) -> SourceSettings:
         """The settings for reading `item_table` with these options of its own."""
         options["input"] = self.item_table
-        return SourceSettings(**options)
+        return ItemTableSettings(**options)
 
     @field_validator("item_table", "holdout_after", mode="before")
     @classmethod

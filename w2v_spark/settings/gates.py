@@ -9,20 +9,24 @@ from w2v_spark.settings.runs import Location
 
 
 class GateSettings(Options):
+    HEADING = "Quality gates"
+
     evaluate: list[Location] = Field(
         default=[],
         description="A file of analogies or word pairs to score the result on. Repeatable.",
     )
     min_scores: dict[str, Annotated[float, Field(ge=-1, le=1)]] = Field(
         default={},
-        description="The least score, up to 1, on each evaluation file: a job file's table.",
+        description="In a job file: a table of evaluation files, each with its least score.",
     )
-    min_vocab: int | None = Field(default=None, ge=0, description="The least number of words.")
+    min_vocab: int | None = Field(
+        default=None, ge=0, description="Publish only a model with at least so many words."
+    )
     min_overlap: float | None = Field(
         default=None,
         ge=0,
         le=1,
-        description="The least share of neighbours kept from the previous model.",
+        description="Publish only if this share of words' neighbours is as in the previous model.",
     )
     max_score_drop: float | None = Field(
         default=None,
@@ -32,5 +36,8 @@ class GateSettings(Options):
         "held-out baskets, edges or evaluation files.",
     )
     min_hit_rate: float | None = Field(
-        default=None, ge=0, le=1, description="The least hit rate on the held-out baskets or edges."
+        default=None,
+        ge=0,
+        le=1,
+        description="Publish only with this hit rate on the held-out baskets or edges.",
     )

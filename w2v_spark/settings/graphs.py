@@ -8,6 +8,8 @@ from w2v_spark.settings.base import Options, flag_of
 
 
 class GraphSettings(Options):
+    HEADING = "Walking a graph"
+
     source_column: str | None = Field(
         default=None, description="In a table of edges: the node at which the edge starts."
     )

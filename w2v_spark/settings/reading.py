@@ -29,12 +29,15 @@ ReaderOptions = Annotated[dict[str, str], BeforeValidator(_values_as_text)]
 
 
 class SourceSettings(Options):
+    HEADING = "Reading the input"
+
     input: list[str] = Field(default=[], description="A file, a folder or a glob. Repeatable.")
     table: str | None = Field(
         default=None, description="A table of Spark's catalog, in place of --input."
     )
     format: Literal["text", "parquet", "csv", "jsonl", "delta", "iceberg", "hudi"] | None = Field(
-        default=None, description="Unset: follows from the files' extension, or the table's log."
+        default=None,
+        description="The input's format. Unset: taken from the extension, or a table's log.",
     )
     text_column: str | None = Field(
         default=None, description="The column of strings or of token arrays."
@@ -45,27 +48,41 @@ class SourceSettings(Options):
     separator: str | None = Field(
         default=None,
         min_length=1,
-        description="Between CSV fields. Unset: a comma, or a tab in .tsv.",
+        description="What separates CSV fields. Unset: a comma, or a tab in .tsv.",
     )
     encoding: str | None = Field(
-        default=None, description="Of text, CSV or JSON files. Unset: UTF-8."
+        default=None, description="The encoding of text, CSV or JSON files. Unset: UTF-8."
     )
     reader_options: ReaderOptions = Field(
         default={}, description="Options for Spark's reader, as in --reader-options.header false."
     )
     max_malformed_share: float = Field(
-        default=0.05, ge=0, le=1, description="Stop if more of the CSV or JSON rows are malformed."
+        default=0.05,
+        ge=0,
+        le=1,
+        description="Stop if more than this share of the CSV or JSON rows is malformed.",
     )
 
 
+class ItemTableSettings(SourceSettings):
+    """How `--item-table` is read."""
+
+    @classmethod
+    def _flag_of(cls, setting: str) -> str:
+        return f"--item-table-options.{setting}"
+
+
 class OutputTableSettings(Options):
+    HEADING = "Writing a table of the catalog"
+
     output_table: str | None = Field(
         default=None,
         min_length=1,
         description="A table of Spark's catalog to write: a job's results, or a model's vectors.",
     )
     output_table_format: Literal["parquet", "orc", "delta", "iceberg"] | None = Field(
-        default=None, description="Of a new --output-table. Unset: the catalog's default."
+        default=None,
+        description="The format of a new --output-table. Unset: the catalog's default.",
     )
 
     @model_validator(mode="after")

@@ -10,6 +10,8 @@ Location = Annotated[str, Field(min_length=1)]
 
 
 class RunSettings(OutputTableSettings):
+    HEADING = "Resuming and updating"
+
     output: Location | None = Field(default=None, description="The folder to publish the model in.")
     overwrite: bool = Field(default=False, description="Replace the model in the output folder.")
     resume: bool = Field(

@@ -12,10 +12,12 @@ from w2v_spark.settings.base import Options
 
 
 class TextSettings(Options):
+    HEADING = "Splitting text into words"
+
     tokenizer: Literal["unicode", "whitespace", "delimiter", "chinese"] = Field(
         default="unicode",
-        description="Runs of letters and digits; split at spaces; split at --delimiter; or "
-        "Chinese words. From Python, also a function.",
+        description="unicode takes runs of letters and digits, and chinese also cuts them into "
+        "words. whitespace and delimiter split there. From Python, it may be a function.",
     )
     delimiter: str = Field(
         default=",", min_length=1, description="What --tokenizer delimiter splits at; \\t is a tab."
@@ -31,8 +33,8 @@ class TextSettings(Options):
     )
     spellings: list[Spelling] = Field(
         default=[],
-        description="Treat as one word: full-width and other forms of a letter; Traditional and "
-        "Simplified Chinese; or hoà and hòa. Repeatable.",
+        description="Treat two spellings as one word: forms of a letter such as full-width, "
+        "Traditional and Simplified Chinese, or hoà and hòa. Repeatable.",
     )
     split_sentences: bool = Field(
         default=False,
@@ -47,7 +49,10 @@ class TextSettings(Options):
         description="A file of words that --tokenizer chinese keeps whole, one a line.",
     )
     max_unreadable_share: float = Field(
-        default=0.001, ge=0, le=1, description="Stop if more of the tokens have invalid bytes."
+        default=0.001,
+        ge=0,
+        le=1,
+        description="Stop if more than this share of the tokens has invalid bytes.",
     )
     phrase_passes: int = Field(
         default=0, ge=0, le=8, description="Passes that join pairs of tokens, as in new_york."
@@ -58,13 +63,13 @@ class TextSettings(Options):
     )
     phrase_threshold: float | None = Field(
         default=None,
-        description="Join the pairs that score more. Unset: 0.5 for npmi, 100 for discounted.",
+        description="Join pairs above this score. Unset: 0.5 for npmi, 100 for discounted.",
     )
     phrase_min_count: int = Field(
         default=5,
         ge=1,
-        description="Rarer pairs, and those under --min-count, are never joined. Also the paper's "
-        "discount.",
+        description="Join only pairs that occur this often, and at least --min-count times. "
+        "The discounted score subtracts it from each count.",
     )
     phrase_connectors: list[str] = Field(
         default=[],

@@ -9,6 +9,8 @@ from w2v_spark.settings.base import Options
 
 
 class ModelSettings(Options):
+    HEADING = "What the model predicts"
+
     architecture: Literal["skipgram", "cbow"] = Field(
         default="skipgram", description="Predict a word from each context word, or from their mean."
     )
@@ -17,9 +19,11 @@ class ModelSettings(Options):
         description="Negative sampling, hierarchical softmax, noise-contrastive estimation, "
         "or the exact softmax (small vocabularies only).",
     )
-    dim: int = Field(default=100, ge=1, le=4096, description="Numbers in a vector.")
+    dim: int = Field(
+        default=100, ge=1, le=4096, description="The number of dimensions of each vector."
+    )
     window: int = Field(
-        default=5, ge=1, le=1000, description="Context words on each side, at most."
+        default=5, ge=1, le=1000, description="The most context words on each side of a word."
     )
     fixed_window: bool = Field(
         default=False, description="Use the whole window, not a width drawn at each position."
@@ -39,7 +43,9 @@ class ModelSettings(Options):
     noise_exponent: float = Field(
         default=0.75, ge=-2, le=2, description="Noise words are drawn by their count to this power."
     )
-    min_count: int = Field(default=5, ge=0, description="Drop the words seen fewer times.")
+    min_count: int = Field(
+        default=5, ge=0, description="Drop the words that occur less often than this."
+    )
     max_vocab: int | None = Field(
         default=None, ge=2, description="Keep only the most frequent words."
     )
@@ -59,11 +65,13 @@ class ModelSettings(Options):
 
 
 class TrainingSettings(Options):
+    HEADING = "Training"
+
     sample: float = Field(
         default=1e-3,
         ge=0,
         lt=1,
-        description="Thin out the words above this frequency; 0 turns it off.",
+        description="Skip some occurrences of words above this frequency. 0 keeps them all.",
     )
     sample_formula: Literal["paper", "word2vec"] = Field(
         default="paper", description="Keep a word with probability sqrt(t/f), or sqrt(t/f) + t/f."
@@ -78,12 +86,14 @@ class TrainingSettings(Options):
     learning_rate: float | None = Field(
         default=None,
         gt=0,
-        description="The first rate; it falls linearly. Unset: chosen for the model.",
+        description="The rate at the start, from which it falls. Unset: chosen for the model.",
     )
     seed: int = Field(default=1, ge=0, lt=2**63, description="Seed of every random choice.")
 
 
 class ExecutionSettings(Options):
+    HEADING = "Running on Spark"
+
     master: str | None = Field(
         default=None,
         description="Spark master URL, or sc://HOST for Spark Connect. "
@@ -125,7 +135,8 @@ class ExecutionSettings(Options):
         description="How the copies are merged. mean is their plain average, which learns less.",
     )
     kernel: Literal["auto", "numba", "numpy"] = Field(
-        default="auto", description="auto takes Numba where the executors have it."
+        default="auto",
+        description="The code that trains. auto takes Numba if the executors have it.",
     )
     threads: int = Field(
         default=1,

@@ -6,6 +6,8 @@ from w2v_spark.settings.base import Options
 
 
 class UnseenSettings(Options):
+    HEADING = "Unseen words and new items"
+
     subwords: bool | None = Field(
         default=None,
         description="Fit character n-grams, which improve the vectors and give one to an unseen "

@@ -52,8 +52,7 @@ class Parcels(Generic[T]):
     def numbers(spark: SparkSession, count: int, most_tasks: int | None = None) -> "Parcels[int]":
         """The numbers below `count`, dealt to tasks in turn."""
         tasks = tasks_for(spark, min(count, most_tasks or count))
-        firsts = Parcels(spark.range(0, tasks, 1, tasks), _numbers_in)
-        return firsts.flat_map(lambda task: range(task, count, tasks))
+        return _task_numbers(spark, tasks).flat_map(lambda task: range(task, count, tasks))
 
     def then(self, function: Callable[[Iterator[T]], Iterable[U]]) -> "Parcels[U]":
         """Apply the function to each partition's values, in the same Python worker."""
@@ -90,9 +89,7 @@ class Parcels(Generic[T]):
             middle, half = task << _RANK_BITS, 1 << _RANK_BITS - 1
             return (value for _, value in stored.read(range(middle - half, middle + half)))
 
-        return Parcels(self.frame.sparkSession.range(0, tasks, 1, tasks), _numbers_in).flat_map(
-            read
-        )
+        return _task_numbers(self.frame.sparkSession, tasks).flat_map(read)
 
     def addressed_rows(self: "Parcels[tuple[int, int, Any]]", tasks: int) -> DataFrame:
         """Each `(task, rank, value)` as rows, for `delivered`."""
@@ -271,9 +268,14 @@ def partition_number() -> int:
     return context.partitionId() if context else 0
 
 
-def _numbers_in(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
-    for batch in batches:
-        yield from to_numpy(batch.column(0)).tolist()
+def _task_numbers(spark: SparkSession, tasks: int) -> Parcels[int]:
+    """Each of so many tasks has its own number."""
+
+    def read(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
+        for batch in batches:
+            yield from to_numpy(batch.column(0)).tolist()
+
+    return Parcels(spark.range(0, tasks, 1, tasks), read)
 
 
 def _pack(items: Iterable[tuple[int, int, Any]], row_bytes: int) -> Iterator[pa.RecordBatch]:

@@ -24,7 +24,7 @@ MOST_TASK_SECONDS = 120
 # Even one replica reports its progress and loss so many times, though not twice a second.
 ROUNDS_TO_WATCH = 5
 # Cells are cut until a replica takes no more than this for each of its threads.
-MOST_REPLICA_BYTES = 768 << 20
+MOST_REPLICA_BYTES = 1152 << 20
 # At the usual rates, this many terms of one position may fall on the same pair of rows.
 MOST_CROWDING = 4
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from w2v_spark.core.plan.costs import Site, Workload
 from w2v_spark.core.plan.schedule import Plan, chunks_for
+from w2v_spark.core.round.spool import SPOOLED_BYTES
 from w2v_spark.core.sgd.replica import padded
 
 MIB = 1 << 20
@@ -52,7 +53,8 @@ class Footprint:
         driver = DRIVER_BASE + DRIVER_BYTES_A_WORD * words + loaded
         worker = WORKER_BASE + WORKER_BYTES_A_WORD * words + replica_bytes(rows, work.dim)
         sent = int(rows * work.dim * 4 * sent_share)
-        worker += sent
+        # The driver's file of rows is mapped into a task. Other homes' rows pass a few at a time.
+        worker += sent if site.on_driver and site.has_folder else min(sent, SPOOLED_BYTES)
         worker += BYTES_A_CHUNK_TOKEN * plan.tokens // chunks_for(plan.tokens)
         if site.on_driver:
             # A copy is made to be sent; or, at the end of an update, of the rows as they began.

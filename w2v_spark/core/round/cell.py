@@ -9,11 +9,9 @@ import numpy as np
 
 from w2v_spark.core.arrays import Ints
 from w2v_spark.core.plan.dealing import Chunk
+from w2v_spark.core.round.spool import SPOOLED_BYTES
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.objectives import Objective
-
-# A larger cell waits on the disk while its words are counted.
-_SPOOLED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +38,8 @@ def renumbered(
     """The cell, then its chunks under its own ids. `model_ids` is as in `Start.ids`."""
     words = len(objective.keep)
     counts = np.zeros(len(model_ids), np.int64)
-    with SpooledTemporaryFile(_SPOOLED_BYTES) as spool:
+    # A large cell waits on the disk while its words are counted.
+    with SpooledTemporaryFile(SPOOLED_BYTES) as spool:
         waiting = 0
         for chunk in chunks:
             counts += np.bincount(chunk.sentences.ids, minlength=len(counts))

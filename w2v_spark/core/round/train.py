@@ -33,6 +33,9 @@ BATCH_TOKENS = 1 << 16
 
 _Result = TypeVar("_Result")
 Rates = tuple[float, float]
+# Gives a cell's rows from the first, second and so on of the blocks that have some. They are read
+# when they are needed, so that no copy stays in memory beside the replica.
+ReadRows = Callable[[int], SentRows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +69,14 @@ class RoundJob:
         return self.layout.rows * (values + Total.BYTES_A_ROW) + self.moment_bytes
 
     def train(
-        self, objective: Objective, cell: Cell, chunks: Iterable[Chunk], sent: Sequence[SentRows]
+        self, objective: Objective, cell: Cell, chunks: Iterable[Chunk], sent: ReadRows
     ) -> tuple[Report, Iterator[tuple[int, Delta]]]:
-        """`sent` has the cell's rows from each block that has some. A delta returns to each."""
+        """A delta returns to each block that has some of the cell's rows."""
         spans, words = self.layout.split(cell.rows), len(cell.counts)
         replica = Replica.blank(len(cell.rows), self.layout.dim)
 
         def unpack(place: int) -> None:
-            receive_into(replica.matrix[spans[place][1]], sent[place])
+            receive_into(replica.matrix[spans[place][1]], sent(place))
 
         list(_on_threads(self.plan.threads, unpack, len(spans)))
         tables = objective.tables_for(cell.words, cell.counts, cell.outside_noise)
@@ -94,7 +97,7 @@ class RoundJob:
                 cell.rows[span] - self.layout.blocks[number].start,
                 replica.activity[span],
             )
-            return number, Delta.between(rows, sent[place], replica.matrix[span], activity)
+            return number, Delta.between(rows, sent(place), replica.matrix[span], activity)
 
         return Report(loss, moments), _on_threads(self.plan.threads, pack, len(spans))
 

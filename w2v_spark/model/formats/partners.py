@@ -22,14 +22,14 @@ _BLOCK_ITEMS = 1 << 12
 
 
 def export_partners(model: Model, output: str, limit: int | None, overwrite: bool) -> None:
-    """A row for each of the first `limit` items, and the score's weights."""
+    """A row for each of the first `limit` items, and the score's coefficients."""
     if not partners.has_partners(model):
         raise UserError(
             "This model has no table of partners. Train it afresh on baskets, "
             "or export --format serving."
         )
     baskets = score.PartnerScore.without_rows(model, None, history=False)
-    histories, table = baskets.weighted(model.record, None, True), partners.Partners.of(model)
+    histories, table = baskets.fitted_for(model.record, None, True), partners.Partners.of(model)
     labels, size = labels_of(model), min(len(model), limit or len(model))
     is_timed = trends.last_sold(model) is not None
     facts = {
@@ -73,19 +73,19 @@ def export_partners(model: Model, output: str, limit: int | None, overwrite: boo
         "lean": baskets.lean,
         "spare_items": rerank.SPARE_ITEMS,
         "likeness_cost": rerank.LIKENESS_COST,
-        "basket": _weights(baskets),
-        "history": _weights(histories),
+        "basket": _coefficients(baskets),
+        "history": _coefficients(histories),
     }
-    with whole_files(output, FILES, overwrite) as (items, weights):
+    with whole_files(output, FILES, overwrite) as (items, coefficients):
         with pq.ParquetWriter(items, block(0, 1).schema, use_dictionary=False) as writer:
             for start in range(0, size, _BLOCK_ITEMS):
                 writer.write_batch(block(start, min(size, start + _BLOCK_ITEMS)))
-        weights.write(json.dumps(described, indent=1).encode())
+        coefficients.write(json.dumps(described, indent=1).encode())
 
 
-def _weights(own: score.PartnerScore) -> dict[str, object]:
+def _coefficients(own: score.PartnerScore) -> dict[str, object]:
     return {
         "decay": own.decay,
-        "new": {name: own.weights[name] for name in own.names},
-        "repeat": {name: own.weights[name] for name in score.REPEAT_WEIGHTS},
+        "new": {name: own.coefficients[name] for name in own.names},
+        "repeat": {name: own.coefficients[name] for name in score.REPEAT_COEFFICIENTS},
     }

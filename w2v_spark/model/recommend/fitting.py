@@ -1,4 +1,4 @@
-"""Fitting the score's weights, so that the wanted items get the largest share of their lists."""
+"""Fitting the score's coefficients, so that the wanted items score highest in their lists."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ import numpy as np
 
 from w2v_spark.core.arrays import Bools, Floats, Ints, run_starts
 from w2v_spark.model.recommend.questions import Questions
-from w2v_spark.model.recommend.score import REPEAT_WEIGHTS, PartnerScore
+from w2v_spark.model.recommend.score import REPEAT_COEFFICIENTS, PartnerScore
 
-# How strongly the weights are drawn to their usual values, against a loss summed over questions.
+# How strongly the fit keeps to the usual coefficients, against a loss summed over questions.
 _PULL = 3.0
 
 
@@ -29,9 +29,9 @@ class _Examples(NamedTuple):
         return _Examples(*(column[rows] for column in self))  # type: ignore[arg-type]
 
 
-def fit_weights(score: PartnerScore, questions: Questions) -> dict[str, float]:
-    """First the weights for new items, and then those that place repeats among them."""
-    for_new, for_repeats = np.split(np.array(list(score.weights.values())), [len(score.names)])
+def fit_coefficients(score: PartnerScore, questions: Questions) -> dict[str, float]:
+    """First the coefficients for new items, and then those that place repeats among them."""
+    for_new, for_repeats = np.split(np.array(list(score.coefficients.values())), [len(score.names)])
     trendless = dataclasses.replace(score, trends=np.zeros_like(score.trends))
     batches = [
         *_candidates(score, questions, np.flatnonzero(questions.is_current)),
@@ -43,12 +43,15 @@ def fit_weights(score: PartnerScore, questions: Questions) -> dict[str, float]:
     for_new = _softmax_fit(examples.take(~is_own), for_new)
     # A set never hides an item that it still holds, which says nothing of buying again.
     if answers[is_own].any():
-        logits, columns = values @ for_new, np.zeros((len(ids), len(REPEAT_WEIGHTS)), np.float32)
-        own_values[:, list(REPEAT_WEIGHTS).index("repeat_as_new")] = logits[is_own]
+        logits, columns = (
+            values @ for_new,
+            np.zeros((len(ids), len(REPEAT_COEFFICIENTS)), np.float32),
+        )
+        own_values[:, list(REPEAT_COEFFICIENTS).index("repeat_as_new")] = logits[is_own]
         columns[is_own], logits[is_own] = own_values, 0
         for_repeats = _softmax_fit(_Examples(numbers, columns, logits, answers), for_repeats)
     fitted = np.append(for_new, for_repeats).round(4).tolist()
-    return dict(zip(score.weights, fitted, strict=True))
+    return dict(zip(score.coefficients, fitted, strict=True))
 
 
 def _candidates(
@@ -73,12 +76,12 @@ def _softmax_fit(examples: _Examples, usual: Floats) -> Floats:
     lengths = np.diff(starts, append=len(questions))
     totals = np.add.reduceat(answers, starts)
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
-        logits = features @ weights + bases
+    def loss(coefficients: Floats) -> tuple[float, Floats]:
+        logits = features @ coefficients + bases
         logits -= np.maximum.reduceat(logits, starts).repeat(lengths)
         shares = np.exp(logits)
-        sums, pull = np.add.reduceat(shares, starts), _PULL * (weights - usual)
-        value = totals @ np.log(sums) - answers @ logits + pull @ (weights - usual) / 2
+        sums, pull = np.add.reduceat(shares, starts), _PULL * (coefficients - usual)
+        value = totals @ np.log(sums) - answers @ logits + pull @ (coefficients - usual) / 2
         return value, (shares * (totals / sums).repeat(lengths) - answers) @ features + pull
 
     found: Floats = minimize(loss, usual, jac=True, method="L-BFGS-B", tol=1e-7).x

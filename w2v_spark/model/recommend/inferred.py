@@ -6,7 +6,7 @@ They borrow the rows of the trained items most like them, and get the best selle
 import numpy as np
 import pyarrow as pa
 
-from w2v_spark.core.arrays import Ints, ranges, run_starts
+from w2v_spark.core.arrays import Ints, ranges
 from w2v_spark.model.contents import INFERRED_TABLE, Contents
 from w2v_spark.model.matrices import read_rows, take_rows
 from w2v_spark.model.recommend.pairs import Pairs
@@ -46,13 +46,12 @@ def _voted(model: Contents, pairs: Pairs, names: list[str]) -> Pairs:
     """The new items that each item of `pairs` votes for most."""
     size, votes = len(model) - model.inferred, pairs.values[:, names.index("vote")]
     # An item's highest stored vote gives the scale of its others, with no sum over the catalogue.
-    order = np.lexsort((-votes, pairs.items))
-    peaks = order[run_starts(pairs.items[order])]
-    voters, matrix, space = pairs.items[peaks], VoteRows.of(model, VOTING), VoteSpace(VOTING)
+    peaks = pairs.with_values(votes).best(votes, np.ones(len(model), np.int32))
+    voters, matrix, space = peaks.items, VoteRows.of(model, VOTING), VoteSpace(VOTING)
     queries = space.queries(space.askers(take_rows(matrix, voters)))
-    highest = np.einsum("ij,ij->i", queries, take_rows(matrix, pairs.partners[peaks]))
+    highest = np.einsum("ij,ij->i", queries, take_rows(matrix, peaks.partners))
     ids, logits = top_k(queries, matrix.rows(size, len(model)), min(_VOTED_FOR, model.inferred))
-    shares = votes[peaks, None] * np.exp((logits - highest[:, None]).clip(max=0))
+    shares = peaks.values[:, None] * np.exp((logits - highest[:, None]).clip(max=0))
     values = np.zeros((ids.size, len(names)), np.float32)
     values[:, names.index("ridge")] = _VOTE_AS_RIDGE * shares.ravel()
     return Pairs.summed(voters.repeat(ids.shape[1]), size + ids.ravel(), values)

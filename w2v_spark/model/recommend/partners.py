@@ -1,7 +1,7 @@
 """The table of partners: for each item, the others that it speaks for, and how strongly.
 
-Each column is a signal, in units of the usual item's strongest partner by that signal. So weights
-that were fitted on a sample suit all the data, and go on suiting it as it grows.
+Each column is a signal, in units of the usual item's strongest partner by that signal. So
+coefficients that were fitted on a sample suit all the data, and go on suiting it as it grows.
 """
 
 from collections.abc import Iterator
@@ -141,7 +141,7 @@ def with_partners_of(
     rows = counting.both_ways(Pairs.total(counting.count_pairs(baskets, weights, is_ordered)))
     kept = counting.strongest(rows, model.counts, widths_of(model.counts, COUNTED_SHARE))
     counts = counting.one_way(kept)
-    voted = exact_votes(Votes.weighted(model, VOTING), widths_of(model.counts, VOTED_SHARE))
+    voted = exact_votes(Votes.scored_by(model, VOTING), widths_of(model.counts, VOTED_SHARE))
     closest = Counted.of(model, counts).share()
     table = table_of(closest, Pairs.joined(list(voted)), widths_of(model.counts))
     return model.with_changes(tables=model.tables | counting.to_tables(counts) | {TABLE: table})

@@ -44,7 +44,7 @@ class Recommender:
     def of(
         cls, model: Contents, popularity: float | None = None, history: bool = False
     ) -> "Recommender":
-        """With the model's weights for baskets, or for histories. Without partners, by votes."""
+        """For baskets or for histories. A model without partners recommends by its votes."""
         kind = PartnerScore if has_partners(model) else Votes
         return cls(kind.of(model, _checked(popularity), history), _reranker(model))
 
@@ -61,11 +61,13 @@ class Recommender:
         assert isinstance(self.score, PartnerScore)
         return replace(self, score=replace(self.score, partners=partners, unit=unit))
 
-    def weighted(self, model: Contents, popularity: float | None, history: bool) -> "Recommender":
+    def fitted_for(self, model: Contents, popularity: float | None, history: bool) -> "Recommender":
         """`of` for the same model, at no cost if it has partners."""
         if isinstance(self.score, Votes):
             return replace(self, score=Votes.of(model, _checked(popularity), history))
-        return replace(self, score=self.score.weighted(model.record, _checked(popularity), history))
+        return replace(
+            self, score=self.score.fitted_for(model.record, _checked(popularity), history)
+        )
 
     def vectors_needed(self, partners: Partners, query: Query, k: int, rules: Rules) -> Ints:
         """The items whose vectors `rank` will read, which does not depend on any vector."""

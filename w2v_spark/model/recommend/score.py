@@ -28,11 +28,11 @@ KNEE = 0.5
 _LEAST_MIX = 0.05
 _BATCH_ROWS = 1 << 14
 
-# A fit starts from these weights and is drawn to them. They serve alone where data is scarce.
+# A fit starts from these coefficients and is drawn to them. They serve alone where data is scarce.
 _USUAL = {"ridge": 1.0, "vote": 0.15, "reverse": 0.25, "together": 0.3, "cosine": 0.8}
 _USUAL_IN_ORDER = {"follows": 0.4, "precedes": 0.0}
 _USUAL_VIEW_SHARES = {"any": 0.3, "recent": 0.5, "last": 0.1}
-REPEAT_WEIGHTS = {
+REPEAT_COEFFICIENTS = {
     "repeat": 3.2,
     "repeat_times": 1.2,
     "repeat_recent": 0.8,
@@ -60,7 +60,7 @@ class Features(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PartnerScore:
-    """`lean` is added to the fitted weight of popularity, at the caller's wish.
+    """`lean` is added to the fitted coefficient of popularity, at the caller's wish.
 
     `partners` need have only the rows of the queries' items, and `unit` only the vectors of those
     and of their shortlists.
@@ -91,12 +91,14 @@ class PartnerScore:
         selling = np.argsort(-model.counts * np.exp(trends), kind="stable")[:BEST_SELLERS].copy()
         rows = Partners.without_rows(model), np.zeros((0, model.dim), np.float32)
         score = cls(*rows, np.log(counts / np.median(counts)), trends, stored_rates(model), selling)
-        return score.weighted(model.record, popularity, history)
+        return score.fitted_for(model.record, popularity, history)
 
-    def weighted(self, record: Manifest, popularity: float | None, history: bool) -> "PartnerScore":
-        """The same arrays, with the model's weights for baskets or for histories."""
+    def fitted_for(
+        self, record: Manifest, popularity: float | None, history: bool
+    ) -> "PartnerScore":
+        """The same arrays, with the model's coefficients for baskets or for histories."""
         popularity = record.popularity if popularity is None else popularity
-        fitted = record.history_weights if history else record.weights
+        fitted = record.history_coefficients if history else record.coefficients
         lean = 0.0 if popularity is None else popularity - 1
         return replace(self, is_history=history, fitted=fitted, lean=lean)
 
@@ -112,21 +114,23 @@ class PartnerScore:
         return list(self._usual)
 
     @cached_property
-    def weights(self) -> dict[str, float]:
+    def coefficients(self) -> dict[str, float]:
         """Those of `names`, and then those of repeats."""
-        usual = self._usual | REPEAT_WEIGHTS
-        return {name: self.fitted.get(name, weight) for name, weight in usual.items()}
+        usual = self._usual | REPEAT_COEFFICIENTS
+        return {name: self.fitted.get(name, coefficient) for name, coefficient in usual.items()}
 
     @cached_property
     def mix(self) -> Floats:
-        """Each signal's weights in all views together, with which candidates are found."""
+        """Each signal's coefficients in all views together, with which candidates are found."""
         names = self.partners.names
-        totals = [sum(self.weights.get(f"{name}_{view}", 0) for view in VIEWS) for name in names]
+        totals = [
+            sum(self.coefficients.get(f"{name}_{view}", 0) for view in VIEWS) for name in names
+        ]
         return np.array(totals, np.float32).clip(_LEAST_MIX)
 
     def boosts(self, ids: Ints) -> Floats:
         """What multiplies each item's strength, so that the trend sways the shortlist too."""
-        trend = min(max(self.weights["trend"], 0), 1)
+        trend = min(max(self.coefficients["trend"], 0), 1)
         boosts: Floats = np.exp(trend * self.trends[ids] + self.lean * self.popularity[ids])
         return boosts
 
@@ -161,7 +165,7 @@ class PartnerScore:
         )
 
     def repeat_features(self, asked: Asked, as_new: Floats) -> Floats:
-        """The columns of `REPEAT_WEIGHTS`. `as_new` has the logits that new items would get."""
+        """The columns of `REPEAT_COEFFICIENTS`. `as_new` has their logits as new items."""
         columns = np.broadcast_arrays(
             1.0,
             np.log1p(asked.times),
@@ -187,7 +191,7 @@ class PartnerScore:
 
     @cached_property
     def _vectors(self) -> list[Floats]:
-        return np.split(np.array(list(self.weights.values())), [len(self.names)])
+        return np.split(np.array(list(self.coefficients.values())), [len(self.names)])
 
     def _parts(self, asked: Asked, found: Gathered, used: Ints) -> Floats:
         """What each of these gathered rows adds to its partner's sums of signals."""

@@ -1,4 +1,4 @@
-"""Fitting the votes' own weights, with which a vector index recommends. See docs/serving.md."""
+"""Fitting the votes' coefficients, with which a vector index recommends. See docs/serving.md."""
 
 import dataclasses
 from collections.abc import Collection
@@ -12,13 +12,13 @@ from w2v_spark.core.sentences import Sentences
 from w2v_spark.model.contents import Contents
 from w2v_spark.model.recommend.queries import Query
 from w2v_spark.model.recommend.questions import Questions
-from w2v_spark.model.recommend.votes import Scoring, vote_weights
+from w2v_spark.model.recommend.votes import Scoring, voter_shares
 from w2v_spark.model.search import unit_rows
 
 # Only the commonest items take part, which bounds the memory and the time.
 _ITEMS = 5000
 _PLACES = 10
-# The values that each weight may take. They include those of `Scoring`.
+# The values that each coefficient may take. They include those of `Scoring`.
 _LADDERS = {
     "decay": (0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 1.0),
     "trend": (0.0, 0.25, 0.5, 1.0),
@@ -55,7 +55,7 @@ def fit_votes(
 
 
 class _Fit:
-    """A model and questions on its first `_ITEMS` rows, ready to try many weights."""
+    """A model and questions on its first `_ITEMS` rows, ready to try many coefficients."""
 
     def __init__(self, model: Contents, query: Query, wanted: Sentences) -> None:
         assert model.output_vectors is not None
@@ -67,7 +67,7 @@ class _Fit:
         self._cosines = unit[self._voters] @ unit.T
 
     def best(self, start: Scoring, fixed: Collection[str]) -> Scoring:
-        """Climb one weight at a time."""
+        """Climb one coefficient at a time."""
         shares, votes = cache(self._shares), lru_cache(1)(self._votes)
 
         @cache
@@ -97,9 +97,9 @@ class _Fit:
         from scipy.sparse import csr_array
 
         queries = self._query.items
-        weights = vote_weights(queries, decay, ages=self._query.ages)
+        shares = voter_shares(queries, decay, ages=self._query.ages)
         shape = len(queries), len(self._voters)
-        return csr_array((weights, self._columns, queries.offsets), shape)
+        return csr_array((shares, self._columns, queries.offsets), shape)
 
     def _votes(self, scoring: Scoring) -> Floats:
         votes: Floats = np.float32(scoring.sharpness) * self._products

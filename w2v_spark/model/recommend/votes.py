@@ -31,7 +31,7 @@ _BLOCK_VOTERS = 256
 
 @dataclass(frozen=True)
 class Scoring:
-    """The weights of the formula in docs/recommender.md. The defaults serve where none were fit."""
+    """The coefficients of the formula in docs/recommender.md. Defaults serve without a fit."""
 
     sharpness: float = 1.5
     popularity: float = POPULARITY
@@ -72,14 +72,14 @@ class Votes:
 
     @classmethod
     def of(cls, model: Contents, popularity: float | None = None, history: bool = False) -> "Votes":
-        """With the model's own weights for baskets, or for customers' histories."""
+        """With the model's own coefficients for baskets, or for customers' histories."""
         scoring = Scoring.recorded(model.record, history)
         if popularity is not None:
             scoring = dataclasses.replace(scoring, popularity=popularity)
-        return cls.weighted(model, scoring)
+        return cls.scored_by(model, scoring)
 
     @classmethod
-    def weighted(cls, model: Contents, scoring: Scoring) -> "Votes":
+    def scored_by(cls, model: Contents, scoring: Scoring) -> "Votes":
         outputs, inputs = whole(check_outputs(model)), whole(model.trained_rows)
         unit, ones = unit_rows(inputs), np.ones((len(model), 1))
         queries = [scoring.sharpness * inputs, scoring.likeness * unit, ones]
@@ -97,7 +97,7 @@ class Votes:
 
     def each(self, query: Query, repeats: bool) -> Iterator[Scored]:
         """Every item's mean vote. A repeat also gets its own share of the query's weight."""
-        weights = vote_weights(query.items, self.decay, query.weights, query.ages)
+        weights = voter_shares(query.items, self.decay, query.weights, query.ages)
         everything = np.arange(len(self.candidate_vectors))
         for block in query.items.batches(self._step):
             shares, weights = weights[: len(block.ids)], weights[len(block.ids) :]
@@ -174,7 +174,7 @@ def _sampling_bias(model: Contents) -> Floats:
     return bias
 
 
-def vote_weights(
+def voter_shares(
     baskets: Sentences, decay: float, weights: Floats | None = None, ages: Ints | None = None
 ) -> Floats:
     """Each entry's share of its basket's votes.

@@ -63,7 +63,7 @@ def with_partners(
 
     describe(spark, "count the items' pairs")
     if base:
-        # The base's weights need the base's columns.
+        # The base's coefficients need the base's columns.
         earlier = base.tables[counting.TABLE]
         is_ordered, pairs = counting.COLUMNS[1] in earlier.column_names, pairs + 2 * len(earlier)
     tasks = _tasks_for(spark, min(pairs, len(model) ** 2))

@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 _SMALL_SHOP_LINES, _MOST_EPOCHS, _LEAST_EPOCHS = 100_000, 40, 5
 # A larger table and a trial together would take too much of the driver's memory.
 _MOST_ITEMS_BESIDE_TRIAL = 50_000
-_INHERITED = ("weights", "history_weights", "popularity")
+_INHERITED = ("coefficients", "history_coefficients", "popularity")
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class Baskets:
         return self._digests
 
     def finish(self, model: Model, previous: Model | None) -> Model:
-        """The model with its descriptions, its partners and weights, and its holdout's scores."""
+        """The model with its descriptions, partners, fitted score and held-out results."""
         settings, split, spark = self.settings, self._split, self.frame.sparkSession
         trial = self._trial()
         # The trial takes one core of the driver, which otherwise waits for Spark meanwhile.
@@ -112,7 +112,7 @@ class Baskets:
                 fitting.wait()
             model, fitted = self._with_tables(model), fitting.get()
         if not settings.objective_type.HAS_TREE:
-            model = model.with_record(**self._weights(fitted))
+            model = model.with_record(**self._coefficients(fitted))
         if not settings.holds_out:
             return model
         describe(spark, "score the held-out baskets")
@@ -167,7 +167,7 @@ class Baskets:
     def _as_trained(self, baskets: DataFrame) -> DataFrame:
         return with_copies(self._weighted(baskets)) if self.settings.weight_column else baskets
 
-    def _weights(self, fitted: dict[str, Any]) -> dict[str, Any]:
+    def _coefficients(self, fitted: dict[str, Any]) -> dict[str, Any]:
         """The manifest's fields for the score. One day is too little to fit them on again."""
         settings, base = self.settings, self._base
         given = settings.model_dump(include={"popularity"}, exclude_unset=True)
@@ -182,7 +182,7 @@ class Baskets:
 
     def _trial(self) -> Trial | None:
         settings, figures = self.settings, self._split.figures
-        # An update keeps its weights, and the exact softmax is too slow to run twice.
+        # An update keeps its coefficients, and the exact softmax is too slow to run twice.
         if (
             self._base
             or not settings.objective_type.USES_NOISE
@@ -197,7 +197,7 @@ class Baskets:
         sample = self._weighted(self._split.earlier).where(is_sampled)
         sample = sample.select("key", "events", "time", "customer", "weights")
         describe(sample.sparkSession, "sample baskets for the trial")
-        log.info("Fitting the score's weights in a trial")
+        log.info("Fitting the score's coefficients in a trial")
         rows = sample.orderBy(sql.md5("key")).limit(most).collect()
         return Trial.of([Sampled.of(*row) for row in rows], settings)
 

@@ -32,7 +32,7 @@ def best_votes(spark: SparkSession, model: Model) -> Pairs:
 
 
 def _of_all_pairs(spark: SparkSession, model: Model, cleanup: ExitStack) -> Pairs:
-    shared = share(spark, (Votes.weighted(model, VOTING), widths_of(model.counts, VOTED_SHARE)))
+    shared = share(spark, (Votes.scored_by(model, VOTING), widths_of(model.counts, VOTED_SHARE)))
     cleanup.callback(shared.release)
     tasks = task_slots(spark)
 

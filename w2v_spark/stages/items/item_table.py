@@ -1,7 +1,6 @@
 """Reading --item-table, with its own options or with those of the input."""
 
 import logging
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from w2v_spark.errors import UserError
 from w2v_spark.model.id_columns import id_column_among, is_id_heading
 from w2v_spark.stages.read.columns import find_name, if_misread, listed, plain, quoted
 from w2v_spark.stages.read.failures import plain_read_errors
+from w2v_spark.stages.read.flags import INPUT, SourceFlags
 from w2v_spark.stages.read.ids import id_column
 from w2v_spark.stages.read.nested import with_nested_fields
 from w2v_spark.stages.read.source import open_source, written_by
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _OPTIONS = "--item-table-options."
+ITEM_TABLE = SourceFlags(path="--item-table", setting=_OPTIONS, option=_OPTIONS)
 _ID_OPTION = "id-column"
 _SETTINGS_AS_OPTIONS = ("format", "separator", "encoding")
 
@@ -37,22 +38,22 @@ def read_item_table(known: DataFrame, settings: "Settings") -> DataFrame:
     failures = []
     for source in _ways_to_read(settings):
         try:
-            table = open_source(known.sparkSession, source, written_by(settings), otherwise="csv")
+            table = open_source(known.sparkSession, source, written_by(settings), ITEM_TABLE, "csv")
         except UserError as error:
             failures.append((False, error))
             continue
         try:
             descriptions = _descriptions(table.frame, known, settings)
-            garbled = check_descriptions(descriptions, settings)
+            garbled = check_descriptions(descriptions, settings, ITEM_TABLE)
         except UserError as error:
             failures.append((len(table.frame.columns) > 1, error))
             continue
         for warning in table.warnings + garbled:
-            log.warning("%s", _about_item_table(warning))
+            log.warning("In --item-table: %s", warning)
         return descriptions
     # An attempt that found the columns knows better what is wrong.
     _, likeliest = max(failures, key=lambda failure: failure[0])
-    raise UserError(_about_item_table(str(likeliest)))
+    raise UserError(f"In --item-table: {likeliest}")
 
 
 def described_by(table: DataFrame, key: str, columns: dict[str, str]) -> DataFrame:
@@ -72,19 +73,21 @@ def described_by(table: DataFrame, key: str, columns: dict[str, str]) -> DataFra
     return table.select(id_column(table, key, "--item-column").alias("word"), *described)
 
 
-def check_descriptions(descriptions: DataFrame, settings: "Settings") -> list[str]:
+def check_descriptions(
+    descriptions: DataFrame, settings: "Settings", flags: SourceFlags = INPUT
+) -> list[str]:
     """The warning for a few rows with invalid bytes. More are refused, as they are in text."""
     row = sql.concat_ws(" ", *descriptions.columns)
     # Spark decodes an invalid byte as U+FFFD.
     garbled = sql.when(row.rlike("\ufffd"), sql.regexp_replace(row, r"\s+", " "))
-    with plain_read_errors():
+    with plain_read_errors(flags):
         totals = descriptions.agg(sql.count("*"), sql.count(garbled), sql.min(garbled)).collect()
     rows, unreadable, example = totals[0]
     if not unreadable:
         return []
     finding = (
         f"{unreadable:,} of {rows:,} rows have invalid bytes in an item's id, name or category, "
-        f"as in {example!r:.80}. Save the file as UTF-8, or give its --encoding, such as "
+        f"as in {example!r:.80}. Save the file as UTF-8, or give its {flags.encoding}, such as "
         "windows-1252."
     )
     if unreadable > settings.max_unreadable_share * rows:
@@ -106,10 +109,7 @@ def _ways_to_read(settings: "Settings") -> list["SourceSettings"]:
             "reader_options": {name: options[name] for name in options if name not in named},
             "max_malformed_share": settings.max_malformed_share,
         }
-        try:
-            return settings.reading_item_table(**given)
-        except UserError as error:
-            raise UserError(_about_item_table(str(error))) from None
+        return settings.reading_item_table(**given)
 
     return [source(own)] + ([source(inherited | own)] if inherited | own != own else [])
 
@@ -128,11 +128,13 @@ def _descriptions(table: DataFrame, known: DataFrame, settings: "Settings") -> D
     if not columns:
         raise UserError(
             "There is no column 'name' or 'category'. Set --name-column or --category-column to "
-            f"one of {listed(table.columns)}.{if_misread(table)}"
+            f"one of {listed(table.columns)}.{if_misread(table, ITEM_TABLE)}"
         )
-    taken = {find_name(table, name, f"--{role}-column") for role, name in columns.items()}
+    taken = {
+        find_name(table, name, f"--{role}-column", ITEM_TABLE) for role, name in columns.items()
+    }
     key = (
-        find_name(table, given, _OPTIONS + _ID_OPTION)
+        find_name(table, given, _OPTIONS + _ID_OPTION, ITEM_TABLE)
         if given
         else _id_name(table, taken, known, settings)
     )
@@ -143,7 +145,7 @@ def _id_name(table: DataFrame, taken: set[str], known: DataFrame, settings: "Set
     def count_known(names: Sequence[str]) -> list[int]:
         values = sql.array(*(id_column(table, name, "--item-table") for name in names))
         cells = table.select(sql.posexplode(values).alias("place", "id")).distinct()
-        with plain_read_errors():
+        with plain_read_errors(ITEM_TABLE):
             counts = cells.join(known.distinct(), "id").groupBy("place").count().collect()
         return [{row[0]: row[1] for row in counts}.get(place, 0) for place in range(len(names))]
 
@@ -153,11 +155,3 @@ def _id_name(table: DataFrame, taken: set[str], known: DataFrame, settings: "Set
     name = id_column_among(own or table.columns, settings.item_column, count_known, remedy)
     log.info("Taking the item table's ids from %r", name)
     return name
-
-
-def _about_item_table(message: str) -> str:
-    """The reader's message, with the flags that apply to the item table."""
-    settings = "|".join(_SETTINGS_AS_OPTIONS)
-    message = re.sub(rf"--(?:reader-options\.|(?={settings}))", _OPTIONS, message)
-    message = message.replace("--input", "--item-table").replace("--text-column", "--name-column")
-    return f"In --item-table: {message}"

@@ -13,6 +13,7 @@ from pyspark.sql.types import (
 )
 
 from w2v_spark.errors import UserError
+from w2v_spark.stages.read.flags import INPUT, SourceFlags
 
 USUAL_TEXT_NAMES = ("text", "value")
 
@@ -22,13 +23,13 @@ def find_column(frame: DataFrame, name: str, flag: str) -> Column:
     return frame[quoted(find_name(frame, name, flag))]
 
 
-def find_name(frame: DataFrame, name: str, flag: str) -> str:
+def find_name(frame: DataFrame, name: str, flag: str, source: SourceFlags = INPUT) -> str:
     """How the frame spells this column's name. `flag` is the setting that gave it."""
     alike = [found for found in frame.columns if plain(found) == plain(name)]
     if len(alike) == 1 or alike.count(name) == 1:
         return alike[0] if len(alike) == 1 else name
     problem = f"Several columns are named '{name}'" if alike else f"There is no column '{name}'"
-    raise no_column(frame, problem, flag)
+    raise no_column(frame, problem, flag, source)
 
 
 def text_column(frame: DataFrame, name: str | None) -> Column:
@@ -53,19 +54,20 @@ def items_name(frame: DataFrame, name: str | None) -> str:
     return text_name(frame, name, NumericType)
 
 
-def no_column(frame: DataFrame, problem: str, flag: str) -> UserError:
+def no_column(frame: DataFrame, problem: str, flag: str, source: SourceFlags = INPUT) -> UserError:
     remedy = f"Set {flag} to one of the columns found: {listed(_nested_names(frame.schema))}."
-    return UserError(f"{problem}. {remedy}{if_misread(frame)}")
+    return UserError(f"{problem}. {remedy}{if_misread(frame, source)}")
 
 
-def if_misread(frame: DataFrame) -> str:
+def if_misread(frame: DataFrame, flags: SourceFlags = INPUT) -> str:
     """A sentence to add, for the user who does not recognize the frame's columns."""
     if frame.columns == ["value"]:
-        return " If this is not plain text, give its format, such as --format parquet."
+        return f" If this is not plain text, give its format, such as {flags.format} parquet."
     if frame.columns and isinstance(frame.schema[0].dataType, StringType):
         return (
-            " If that is not a CSV file's header, delete any title above it, check --separator, "
-            "or give --reader-options.header false and name the columns _c0, _c1 and so on."
+            " If that is not a CSV file's header, delete any title above it, check "
+            f"{flags.separator}, or give {flags.option}header false and name the columns _c0, _c1 "
+            "and so on."
         )
     return ""
 

@@ -10,14 +10,14 @@ from pyspark.sql.types import StringType, StructField, StructType
 
 from w2v_spark.errors import NothingToLearnError, UserError
 from w2v_spark.stages.read.columns import listed, plain, quoted
-from w2v_spark.stages.read.failures import ONE_LINE_END
+from w2v_spark.stages.read.failures import use_one_line_end
 from w2v_spark.stages.read.files import Listing, escape, has_colon, name_of
 from w2v_spark.stages.read.findings import RowsRead, tolerate
+from w2v_spark.stages.read.flags import SourceFlags
 from w2v_spark.stages.read.survey import JOINT, Survey, open_value, survey_files
 
 # RFC 4180, as spreadsheets write it.
 CSV_DEFAULTS = {"header": "true", "multiline": "true", "escape": '"'}
-_CLOSE_IT = "Close the quote, or if quotes are plain text here, give --reader-options.quote ''"
 
 
 def read_csv(listing: Listing, options: dict[str, str], max_malformed_share: float) -> RowsRead:
@@ -29,7 +29,7 @@ def read_csv(listing: Listing, options: dict[str, str], max_malformed_share: flo
         options = {"ignoreleadingwhitespace": "true"} | options
         header = _header_of(listing, first, options)
     names = _names(header)
-    _check_header(first, names, options)
+    _check_header(first, names, options, listing.flags)
     surveys = survey_files(listing, header, options)
 
     orders = _by_order(listing, surveys, first, names, options) if has_header else {}
@@ -47,7 +47,7 @@ def read_csv(listing: Listing, options: dict[str, str], max_malformed_share: flo
         warnings.append(
             f"Rows with invalid bytes, as in the column {column!r} of {name_of(garbled[0].file)}: "
             f"{sum(survey.garbled for survey in garbled):,}. Save the file as UTF-8, or give its "
-            "--encoding, such as windows-1252."
+            f"{listing.flags.encoding}, such as windows-1252."
         )
     if not has_header:
         frame = _without_byte_order_mark(frame, names[0])
@@ -65,7 +65,7 @@ def _first_header(listing: Listing, options: dict[str, str]) -> tuple[str, list[
         if header := _header_of(listing, file, options):
             return file, header
     raise NothingToLearnError(
-        "The input is empty: it has 0 tokens, and no CSV header. Check --input."
+        f"The input is empty: it has 0 tokens, and no CSV header. Check {listing.flags.path}."
     )
 
 
@@ -86,21 +86,23 @@ def _begins(file: str, names: list[str]) -> str:
     return f"{name_of(file)} begins with {names!r:.200}"
 
 
-def _check_header(file: str, names: list[str], options: dict[str, str]) -> None:
+def _check_header(file: str, names: list[str], options: dict[str, str], flags: SourceFlags) -> None:
     if any(mark in name for name in names for mark in "\0\ufffd"):
         raise UserError(
             f"{name_of(file)} is not {options.get('encoding', 'UTF-8')}. "
-            "Save it as UTF-8, or give its --encoding, such as UTF-16 or windows-1252. "
-            "If it is Parquet with no extension, give --format parquet."
+            f"Save it as UTF-8, or give its {flags.encoding}, such as UTF-16 or windows-1252. "
+            f"If it is Parquet with no extension, give {flags.format} parquet."
         )
     if names[0].lower().startswith("sep="):
         raise UserError(
             f"{name_of(file)} begins with a line that names its separator for Excel. "
-            "Delete that line, and give the --separator."
+            f"Delete that line, and give the {flags.separator}."
         )
     marks = [mark for mark in ";\t|" if mark in names[0]]
     if len(names) == 1 and "sep" not in options and marks:
-        raise UserError(f"{_begins(file, names)}, with no commas. Give --separator {marks[0]!r}.")
+        raise UserError(
+            f"{_begins(file, names)}, with no commas. Give {flags.separator} {marks[0]!r}."
+        )
     if len({name.lower() for name in names}) < len(names):
         raise UserError(f"{_begins(file, names)}, where a name repeats. Rename one of them.")
 
@@ -121,12 +123,12 @@ def _by_order(
                 if not (header := _header_of(listing, survey.file, options)):
                     continue
                 found = _names(header)
-                _check_header(survey.file, found, options)
+                _check_header(survey.file, found, options, listing.flags)
         if sorted(map(plain, found)) != sorted(map(plain, names)):
             raise UserError(
                 f"The CSV files have different columns: {_begins(first, names)}, but "
                 f"{_begins(survey.file, found)}. Give them one header and separator, or if they "
-                "have no header, --reader-options.header false."
+                f"have no header, {listing.flags.option}header false."
             )
         order = names if found is names else [spelling[plain(name)] for name in found]
         orders[tuple(order)].append(survey.file)
@@ -141,6 +143,8 @@ def _malformed(
     max_share: float,
 ) -> tuple[int, list[str]]:
     """The number of malformed rows, and the warnings. Too many such rows are refused."""
+    flags = listing.flags
+    close_it = f"Close the quote, or if quotes are plain text here, give {flags.option}quote ''"
 
     def quote_in(survey: Survey) -> tuple[str, str]:
         value, lines = open_value(listing.only([survey.file]), len(names), options)
@@ -148,23 +152,23 @@ def _malformed(
         return place, f", and makes one row of {lines:,} lines" if lines > 1 else ""
 
     if mixed := next((survey.file for survey in surveys if survey.run_on), None):
-        raise UserError(f"{name_of(mixed)} mixes line ends. {ONE_LINE_END}")
+        raise UserError(f"{name_of(mixed)} mixes line ends. {use_one_line_end(flags)}")
     has_header = options["header"].lower() == "true"
     rows = sum(s.rows - has_header + s.unclosed_lines - s.unclosed for s in surveys)
     warnings = []
     if unclosed := sum(survey.unclosed_lines for survey in surveys):
         place, effect = quote_in(max(surveys, key=lambda survey: survey.unclosed_lines))
         fault = f"the quote in {place} is never closed{effect}"
-        warnings.append(tolerate(unclosed, rows, max_share, fault, _CLOSE_IT))
+        warnings.append(tolerate(unclosed, rows, max_share, fault, close_it))
     if doubted := [
         survey for survey in surveys if not survey.unclosed and _has_stray_quote(survey)
     ]:
         place, effect = quote_in(max(doubted, key=lambda survey: survey.longest_suspect))
-        warnings.append(f"The quote in {place} may have been left open{effect}. {_CLOSE_IT}.")
+        warnings.append(f"The quote in {place} may have been left open{effect}. {close_it}.")
     if overfull := sum(survey.overfull for survey in surveys):
         file = name_of(max(surveys, key=lambda survey: survey.overfull).file)
         fault = f"as in {file}, they have fields beyond {listed(names)}, which are not read"
-        remedy = "Delete any title above the header, check --separator, or quote the values"
+        remedy = f"Delete any title above the header, check {flags.separator}, or quote the values"
         warnings.append(tolerate(overfull, rows, max_share, fault, remedy))
     return unclosed + overfull, warnings
 

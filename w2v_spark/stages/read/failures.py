@@ -8,13 +8,9 @@ from pyspark.errors import AnalysisException, IllegalArgumentException, SparkRun
 
 from w2v_spark.errors import UserError
 from w2v_spark.spark.errors import SPARK_ERRORS, error_classes, reason_of
+from w2v_spark.stages.read.flags import INPUT, SourceFlags
 from w2v_spark.storage import redact
 
-# The reader takes a file's first line end for its only one, so rows with another run together.
-ONE_LINE_END = (
-    "Save it with only LF or only CRLF, or give --reader-options.multiLine false "
-    "if no value holds a line break."
-)
 _MISFIT_CLASSES = {
     "CANNOT_MERGE_SCHEMAS",
     "FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE_MISMATCH",
@@ -48,14 +44,22 @@ _SQL_FRAGMENT = re.compile(r"== SQL.*\n(?P<line>.*)\n(?P<before> *)(?P<marks>\^+
 _SQL_TEXT = re.compile(r"""'(?:[^'\\]|\\.)*(?:'|$)|"(?:[^"\\]|\\.)*(?:"|$)|\d{7,}""")
 
 
+def use_one_line_end(flags: SourceFlags) -> str:
+    """The reader takes a file's first line end for its only one, so other rows run together."""
+    return (
+        f"Save it with only LF or only CRLF, or give {flags.option}multiLine false "
+        "if no value holds a line break."
+    )
+
+
 @contextmanager
-def plain_read_errors() -> Iterator[None]:
+def plain_read_errors(flags: SourceFlags = INPUT) -> Iterator[None]:
     """For any job that reads the input, since only then does Spark meet a bad file or value."""
     try:
         with _without_query_logs():
             yield
     except SPARK_ERRORS as failure:
-        if mistake := _mistake_in_files(failure):
+        if mistake := _mistake_in_files(failure, flags):
             raise UserError(redact(mistake)) from None
         if file := _FILE.search(str(failure)):
             raise OSError(redact(f"Cannot read {file[1]}: {_root_cause(failure)}")) from None
@@ -63,13 +67,15 @@ def plain_read_errors() -> Iterator[None]:
 
 
 @contextmanager
-def explaining(problem: str, remedy: str, private: Iterable[str] = ()) -> Iterator[None]:
+def explaining(
+    problem: str, remedy: str, private: Iterable[str] = (), flags: SourceFlags = INPUT
+) -> Iterator[None]:
     """For a block that only reads, in which any failure is the settings' or the storage's.
 
     Spark's reason may quote what it was given, so each text in `private` is taken out of it.
     """
     try:
-        with plain_read_errors():
+        with plain_read_errors(flags):
             yield
     except SPARK_ERRORS as failure:
         said, finding = str(failure), f"{problem}: {_without(private, reason_of(failure)):.400}."
@@ -107,11 +113,12 @@ def _is_refusal(failure: Exception) -> bool:
     return isinstance(failure, refusals) and not _STORAGE.search(str(failure))
 
 
-def _mistake_in_files(failure: Exception) -> str | None:
+def _mistake_in_files(failure: Exception, flags: SourceFlags) -> str | None:
     said, classes = str(failure), error_classes(failure)
     file = found[1] if (found := _FILE.search(said)) else "An input file"
     if _TOO_MANY_FIELDS.search(said):
-        return f"A CSV row has too many fields, as when a file mixes line ends. {ONE_LINE_END}"
+        remedy = use_one_line_end(flags)
+        return f"A CSV row has too many fields, as when a file mixes line ends. {remedy}"
     if found := _COLON.search(said):
         return f"Hadoop cannot take the colon in the name {found[1]}. Rename the file."
     if found := _FORBIDDEN.search(said):
@@ -119,7 +126,7 @@ def _mistake_in_files(failure: Exception) -> str | None:
     if found := _DAMAGED.search(said):
         return (
             f"{file} is damaged, cut short or in another format ({found[0]}). "
-            "Replace it, or check --format."
+            f"Replace it, or check {flags.format}."
         )
     if classes & _MISFIT_CLASSES:
         return (

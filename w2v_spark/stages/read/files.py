@@ -17,6 +17,7 @@ from w2v_spark.errors import NothingToLearnError, UserError
 from w2v_spark.spark.cluster import is_connect
 from w2v_spark.spark.errors import error_classes
 from w2v_spark.spark.hadoop import hadoop_storage, spark_path
+from w2v_spark.stages.read.flags import INPUT, SourceFlags
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ class Listing:
     partitioned: bool
     folder: str | None = None
     lines: DataFrame | None = None
+    flags: SourceFlags = INPUT
 
     def reader(self, options: dict[str, str]) -> DataFrameReader:
         """Name options in lower case: of two spellings, a Connect server may take either."""
@@ -79,14 +81,18 @@ def check_local(path: str, format: str | None) -> None:
     """Refuse a path of this machine that is missing, or a file in a format that is not read."""
     local = Path(storage.resolve(path))
     if local.is_file():
-        format_of([path], format)
+        format_of([path], format, INPUT)
     # Hadoop's globs have braces, negation and escapes that Python's lack.
     elif not (local.exists() or re.search(r"[{^\\]", path) or glob.glob(str(local))):  # noqa: PTH207
-        raise _missing(path)
+        raise _missing(path, INPUT)
 
 
 def list_input(
-    spark: SparkSession, paths: list[str], options: dict[str, str], written: Sequence[str] = ()
+    spark: SparkSession,
+    paths: list[str],
+    options: dict[str, str],
+    written: Sequence[str],
+    flags: SourceFlags,
 ) -> Listing:
     """The files of the paths, less those in the folders that the run has `written`.
 
@@ -98,13 +104,13 @@ def list_input(
     files: list[str] = []
     by_name = False
     for path, place in zip(paths, places, strict=True):
-        pattern, lines, found = _find(spark, path, place, options)
+        pattern, lines, found = _find(spark, path, place, options, flags)
         is_literal = pattern == escape(place)
         top = place if is_literal else _GLOB_MARK.split(place)[0].rpartition("/")[0]
         near = [folder for folder in own if _is_within(folder, top) or _is_within(top, folder)]
         kept = [file for file in found if not any(_is_within(file, folder) for folder in near)]
         if not kept:
-            raise _no_data(path, all_own=bool(found))
+            raise _no_data(path, flags, all_own=bool(found))
         if len(kept) < len(found) or (is_literal and near):
             log.warning(
                 "This run writes %s, which lies inside the input %s. It does not read that, but "
@@ -121,7 +127,9 @@ def list_input(
     is_folder = is_one and is_literal and not _is_within(place, files[0])
     reusable = is_one and not partitioned and not any(map(has_colon, files))
     folder = place if is_folder else None
-    listing = Listing(spark, patterns, distinct, partitioned, folder, lines if reusable else None)
+    listing = Listing(
+        spark, patterns, distinct, partitioned, folder, lines if reusable else None, flags
+    )
     return listing.only(distinct) if by_name or len(distinct) < len(files) else listing
 
 
@@ -138,7 +146,9 @@ def has_colon(file: str) -> bool:
     return ":" in file.rpartition("/")[2]
 
 
-def format_of(files: Iterable[str], given: str | None, otherwise: str = "text") -> str:
+def format_of(
+    files: Iterable[str], given: str | None, flags: SourceFlags, otherwise: str = "text"
+) -> str:
     """text, parquet, csv, tsv or jsonl. A file with an unknown extension is `otherwise`."""
     examples = {}
     for name in map(name_of, files):
@@ -155,13 +165,13 @@ def format_of(files: Iterable[str], given: str | None, otherwise: str = "text") 
         mixture = ", ".join(f"{kind} ({name})" for kind, name in sorted(examples.items()))
         raise UserError(
             f"The input mixes formats: {mixture}. Choose some files with a glob such as "
-            "'data/*.csv', or give --format to read them all alike."
+            f"'data/*.csv', or give {flags.format} to read them all alike."
         )
     return next(iter(examples))
 
 
 def _find(
-    spark: SparkSession, path: str, place: str, options: dict[str, str]
+    spark: SparkSession, path: str, place: str, options: dict[str, str], flags: SourceFlags
 ) -> tuple[str, DataFrame, list[str]]:
     """A pattern, its lines and its files. A path that exists is literal, and any other a glob."""
     for pattern in dict.fromkeys([escape(place), place]):
@@ -171,7 +181,7 @@ def _find(
         except AnalysisException as failure:
             if "PATH_NOT_FOUND" not in error_classes(failure):
                 raise
-    raise _missing(path)
+    raise _missing(path, flags)
 
 
 def _is_within(inner: str, outer: str) -> bool:
@@ -187,17 +197,19 @@ def _parts(uri: str) -> tuple[str, str]:
     return re.sub(r"^s3[an]$", "s3", scheme) + host, path
 
 
-def _missing(path: str) -> UserError:
-    return NothingToLearnError(f"The input {storage.redact(path)} does not exist. Check --input.")
+def _missing(path: str, flags: SourceFlags) -> UserError:
+    return NothingToLearnError(
+        f"The input {storage.redact(path)} does not exist. Check {flags.path}."
+    )
 
 
-def _no_data(path: str, all_own: bool) -> UserError:
+def _no_data(path: str, flags: SourceFlags, all_own: bool) -> UserError:
     if all_own:
         return UserError(
             f"The input {storage.redact(path)} holds only what this run writes. "
-            "Check --input, or choose another --output."
+            f"Check {flags.path}, or choose another --output."
         )
     return NothingToLearnError(
         f"The input is empty. There is no data in {storage.redact(path)}. Spark skips empty files, "
-        "and names that begin with _ or a dot. Check --input, or rename the files."
+        f"and names that begin with _ or a dot. Check {flags.path}, or rename the files."
     )

@@ -13,6 +13,7 @@ from w2v_spark.spark.cluster import is_connect
 from w2v_spark.spark.errors import SPARK_ERRORS, error_classes
 from w2v_spark.spark.hadoop import hadoop_storage, spark_path
 from w2v_spark.stages.read.files import Listing, escape
+from w2v_spark.stages.read.flags import INPUT, SourceFlags
 from w2v_spark.storage import table_formats
 from w2v_spark.storage.table_formats import (
     ACID_REMEDY,
@@ -53,7 +54,7 @@ def without_table_files(listing: Listing, whole: TableFolder | None) -> Listing:
     if whole:
         raise UserError(
             f"Spark cannot find the log of {whole}, because of a bracket or the like in its path, "
-            "or because this run writes inside it. Read it as a --table."
+            f"or because this run writes inside it. Read it as a {listing.flags.table}."
         )
     with hadoop_storage(listing.spark):
         files = map(storage_name, listing.files)
@@ -63,7 +64,7 @@ def without_table_files(listing: Listing, whole: TableFolder | None) -> Listing:
     remedy = (
         ACID_REMEDY
         if table.format == "acid"
-        else "Give that folder as the only --input, and choose rows with --where; "
+        else f"Give that folder as the only {listing.flags.path}, and choose rows with --where; "
         "or leave the table out."
     )
     raise UserError(f"The input has files of {table}. {_OLD_ROWS} {remedy}")
@@ -80,7 +81,9 @@ def check_output_outside_tables(spark: SparkSession, output: str) -> None:
         )
 
 
-def check_plain_table(spark: SparkSession, name: str, location: str) -> None:
+def check_plain_table(
+    spark: SparkSession, name: str, location: str, flags: SourceFlags = INPUT
+) -> None:
     """A catalog may declare another format's folder as a table of plain Parquet."""
     with hadoop_storage(spark):
         table = table_formats.table_around([storage_name(location)], _probe(spark))
@@ -88,7 +91,7 @@ def check_plain_table(spark: SparkSession, name: str, location: str) -> None:
     if table and table.format != "stream":
         raise UserError(
             f"The catalog takes {name} for plain files, but they belong to {table}. {_OLD_ROWS} "
-            "Give that folder as --input."
+            f"Give that folder as {flags.path}."
         )
 
 

@@ -22,6 +22,7 @@ from w2v_spark.stages.read.csv import CSV_DEFAULTS, read_csv
 from w2v_spark.stages.read.failures import explaining
 from w2v_spark.stages.read.files import ANY_WORK_FOLDER, Listing, check_local, format_of, list_input
 from w2v_spark.stages.read.findings import RowsRead, tolerate
+from w2v_spark.stages.read.flags import INPUT, SourceFlags
 from w2v_spark.stages.read.owners import CONNECTOR_FORMATS, table_at, without_table_files
 from w2v_spark.stages.read.parquet import read_parquet
 from w2v_spark.stages.read.tables import read_named_table, read_table_folder
@@ -44,21 +45,29 @@ def check_source(settings: "SourceSettings") -> None:
             check_local(path, settings.format)
 
 
-def read_source(spark: SparkSession, settings: "SourceSettings") -> DataFrame:
+def read_source(
+    spark: SparkSession, settings: "SourceSettings", flags: SourceFlags = INPUT
+) -> DataFrame:
     """Every row and column of the source. The values of CSV and JSON are text, as written."""
-    return read_input(spark, settings).frame
+    return read_input(spark, settings, flags).frame
 
 
-def read_input(spark: SparkSession, settings: "SourceSettings") -> RowsRead:
+def read_input(
+    spark: SparkSession, settings: "SourceSettings", flags: SourceFlags = INPUT
+) -> RowsRead:
     """As `read_source`, with the number of malformed rows."""
-    source = open_source(spark, settings, written_by(settings))
+    source = open_source(spark, settings, written_by(settings), flags)
     for warning in source.warnings:
         log.warning("%s", warning)
     return source
 
 
 def open_source(
-    spark: SparkSession, settings: "SourceSettings", written: Sequence[str], otherwise: str = "text"
+    spark: SparkSession,
+    settings: "SourceSettings",
+    written: Sequence[str],
+    flags: SourceFlags,
+    otherwise: str = "text",
 ) -> RowsRead:
     """The source, with its warnings not yet logged.
 
@@ -68,25 +77,30 @@ def open_source(
     options = {key.lower(): value for key, value in settings.reader_options.items()}
     private = [value for name, value in options.items() if name != "encoding"]
     if settings.table:
-        with explaining(f"Cannot read the table {settings.table}", "Check --table.", private):
-            return RowsRead(read_named_table(spark, settings.table, options))
+        problem = f"Cannot read the table {settings.table}"
+        with explaining(problem, f"Check {flags.table}.", private, flags):
+            return RowsRead(read_named_table(spark, settings.table, options, flags))
     if settings.encoding:
         options["encoding"] = settings.encoding
     if "encoding" in options:
         # Spark 4 otherwise knows only Unicode and Latin-1, and names them when it refuses another.
         with suppress(*SPARK_ERRORS):
             spark.conf.set("spark.sql.legacy.javaCharsets", "true")
-    remedy = "Check --input, --format, --encoding and the reader's options."
-    with explaining("Cannot read the input", remedy, private):
+    remedy = f"Check {flags.path}, {flags.format}, {flags.encoding} and the reader's options."
+    with explaining("Cannot read the input", remedy, private, flags):
         table = table_at(spark, settings.input, settings.format)
         if table and table.format in CONNECTOR_FORMATS:
-            return RowsRead(read_table_folder(spark, table, options))
-        listing = without_table_files(list_input(spark, settings.input, options, written), table)
-        kind = format_of(listing.files, settings.format, otherwise)
+            return RowsRead(read_table_folder(spark, table, options, flags))
+        listing = without_table_files(
+            list_input(spark, settings.input, options, written, flags), table
+        )
+        kind = format_of(listing.files, settings.format, flags, otherwise)
         if kind in ("csv", "tsv"):
             return _read_table(listing, options, settings, "\t" if kind == "tsv" else None)
         if settings.separator:
-            raise UserError(f"--separator is for CSV, and the input is {kind}. Give --format csv.")
+            raise UserError(
+                f"{flags.separator} is for CSV, and the input is {kind}. Give {flags.format} csv."
+            )
         if kind == "jsonl":
             return _read_json(listing, options, settings.max_malformed_share)
         return RowsRead((read_parquet if kind == "parquet" else _read_text)(listing, options))
@@ -127,7 +141,8 @@ def _read_table(
     texts = [name for name, kind in source.frame.dtypes if kind == "string"]
     is_named = any(name for setting, name in settings if setting.endswith("_column"))
     # A CSV file's only heading may as well be a title, or the first row of its text.
-    if len(texts) == 1 and not is_named and plain(texts[0]) not in USUAL_TEXT_NAMES:
+    is_text = listing.flags == INPUT and len(texts) == 1 and not is_named
+    if is_text and plain(texts[0]) not in USUAL_TEXT_NAMES:
         raise no_column(source.frame, "There is no column 'text'", "--text-column")
     return source
 
@@ -138,10 +153,11 @@ def _read_json(listing: Listing, options: dict[str, str], max_malformed_share: f
         defaults["linesep"] = "\n"  # Spark demands one. A CR before it is white space to JSON.
     frame = listing.load("json", defaults | options)
     fields = [name for name in frame.columns if name != _CORRUPT]
-    remedy = "Save one JSON object a line, as UTF-8, or give --reader-options.multiLine true"
+    flags = listing.flags
+    remedy = f"Save one JSON object a line, as UTF-8, or give {flags.option}multiLine true"
     if not frame.columns:
         raise NothingToLearnError(
-            "The input is empty: it has 0 tokens, and no JSON field. Check --input."
+            f"The input is empty: it has 0 tokens, and no JSON field. Check {flags.path}."
         )
     if not fields:
         raise UserError(f"The input has no line that is a JSON object, so 0 tokens. {remedy}.")

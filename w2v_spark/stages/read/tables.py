@@ -11,6 +11,7 @@ from w2v_spark.spark.catalog import TableName, describe
 from w2v_spark.spark.cluster import property_of
 from w2v_spark.spark.connectors import missing_connector, needing_connector
 from w2v_spark.stages.read.files import escape
+from w2v_spark.stages.read.flags import SourceFlags
 from w2v_spark.stages.read.owners import CONNECTOR_FORMATS, check_plain_table, spark_finds
 from w2v_spark.stages.read.snapshot import mark_as_fixed
 from w2v_spark.storage.table_formats import (
@@ -28,7 +29,9 @@ _OTHER_ROWS = {
 }
 
 
-def read_named_table(spark: SparkSession, name: str, options: dict[str, str]) -> DataFrame:
+def read_named_table(
+    spark: SparkSession, name: str, options: dict[str, str], flags: SourceFlags
+) -> DataFrame:
     """A Delta or Iceberg table is read as of its present snapshot."""
     what, parsed = f"the table {name}", TableName.parse(name)
     with needing_connector(spark, what):
@@ -39,7 +42,7 @@ def read_named_table(spark: SparkSession, name: str, options: dict[str, str]) ->
         if found and "table_type" in found.properties and format == "iceberg":
             raise missing_connector(spark, what, format)
         if found and found.location and format not in CONNECTOR_FORMATS:
-            check_plain_table(spark, name, found.location)
+            check_plain_table(spark, name, found.location, flags)
 
         def read(chosen: dict[str, str]) -> DataFrame:
             return spark.read.options(**chosen).table(name)
@@ -53,12 +56,12 @@ def read_named_table(spark: SparkSession, name: str, options: dict[str, str]) ->
 
 
 def read_table_folder(
-    spark: SparkSession, table: TableFolder, options: dict[str, str]
+    spark: SparkSession, table: TableFolder, options: dict[str, str], flags: SourceFlags
 ) -> DataFrame:
     format, root = table.format, table.root
     is_metadata_file = ICEBERG_METADATA.fullmatch(root) is not None
     if format == "iceberg" and not is_metadata_file:
-        _check_self_contained(spark, table)
+        _check_self_contained(spark, table, flags)
 
     def read(chosen: dict[str, str]) -> DataFrame:
         return spark.read.options(**chosen).load(root, format)
@@ -126,10 +129,10 @@ def _main_snapshot(references: DataFrame) -> int | None:
     return next((row.snapshot_id for row in references.collect() if row["name"] == "main"), None)
 
 
-def _check_self_contained(spark: SparkSession, table: TableFolder) -> None:
+def _check_self_contained(spark: SparkSession, table: TableFolder, flags: SourceFlags) -> None:
     """Only a Hadoop catalog numbers its files v1, v2 and so on, with the last one current."""
     if not spark_finds(spark, f"{escape(table.root)}/metadata/v[0-9]*.metadata.json*"):
         raise UserError(
             f"Only its catalog knows the present snapshot of {table}. Read it by its name, with "
-            "--table, or give one of its metadata/*.metadata.json files as --input."
+            f"{flags.table}, or give one of its metadata/*.metadata.json files as {flags.path}."
         )

@@ -9,22 +9,21 @@ replicas, keys -3 to -1 are their reports, 0 to 2 the deltas to block 0, 3 to 5 
 """
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from w2v_spark.core.merge.deltas import SentRows
 from w2v_spark.core.round.cell import Cell
-from w2v_spark.core.round.train import RoundJob
+from w2v_spark.core.round.train import ReadRows, RoundJob
 from w2v_spark.core.sgd.objectives import Objective
 from w2v_spark.spark.parcels import Parcels
 from w2v_spark.stages.train.encode import Cells
 
 
 def train_replicas(
-    cells: Cells, job: RoundJob, rows_for: Callable[[Cell], Sequence[SentRows]]
+    cells: Cells, job: RoundJob, rows_for: Callable[[Cell], ReadRows]
 ) -> Parcels[tuple[int, Any]]:
     """Train each cell where it is kept. `rows_for` runs in the task."""
     objective = cells.objective
@@ -39,7 +38,7 @@ def train_replicas(
 
 
 def train_replica(
-    job: RoundJob, objective: Objective, cell: Cell, chunks: Iterable[Any], sent: Sequence[SentRows]
+    job: RoundJob, objective: Objective, cell: Cell, chunks: Iterable[Any], sent: ReadRows
 ) -> Iterator[tuple[int, Any]]:
     """One replica's `Report` and `Delta`s, keyed."""
     place = job.round.cells.index(cell.number)

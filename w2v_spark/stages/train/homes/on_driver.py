@@ -1,7 +1,7 @@
 """Keeping the parameters on the driver between rounds. It merges them itself."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ import numpy as np
 from pyspark.sql import SparkSession
 
 from w2v_spark import machine, storage
-from w2v_spark.core.arrays import Floats, Ints
+from w2v_spark.core.arrays import Floats
 from w2v_spark.core.merge.deltas import SentRows, Total, to_send
 from w2v_spark.core.merge.rules import one_blas_thread, tempered
 from w2v_spark.core.round.cell import Cell
 from w2v_spark.core.round.state import Outcome
-from w2v_spark.core.round.train import Report, RoundJob
+from w2v_spark.core.round.train import ReadRows, Report, RoundJob
 from w2v_spark.run.blocks import StoredBlocks
 from w2v_spark.run.origin import Origin
 from w2v_spark.spark.errors import SPARK_ERRORS
@@ -108,8 +108,9 @@ class DriverHome:
     def _replicas(self, job: RoundJob, sent: Callable[[], SentRows]) -> Parcels[tuple[int, Any]]:
         """`sent` gives a task all rows, to take its own from."""
 
-        def rows_for(cell: Cell) -> _Taken:
-            return _Taken(sent(), [cell.rows[at] for _, at in job.layout.split(cell.rows)])
+        def rows_for(cell: Cell) -> ReadRows:
+            matrix, spans = sent(), job.layout.split(cell.rows)
+            return lambda place: matrix.take(cell.rows[spans[place][1]], axis=0)
 
         return train_replicas(self._cells, job, rows_for)
 
@@ -125,20 +126,6 @@ class DriverHome:
         reports = [report for _, report in stored.read(report_keys(job))]
         blocks = range(len(job.layout.blocks))
         return reports, [(blocks, lambda at: total_of(job, at, stored.read(delta_keys(job, at))))]
-
-
-@dataclass(frozen=True, eq=False)
-class _Taken(Sequence[SentRows]):
-    """A cell's rows of each block. They are taken when asked for, so that no copy stays."""
-
-    matrix: SentRows
-    rows: list[Ints]
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, place: Any) -> Any:
-        return self.matrix.take(self.rows[place], axis=0)
 
 
 @dataclass(frozen=True)

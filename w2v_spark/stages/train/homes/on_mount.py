@@ -16,7 +16,7 @@ from w2v_spark.core.merge.deltas import SentRows, to_send
 from w2v_spark.core.merge.rules import one_blas_thread, tempered
 from w2v_spark.core.round.cell import Cell
 from w2v_spark.core.round.state import Outcome
-from w2v_spark.core.round.train import RoundJob
+from w2v_spark.core.round.train import ReadRows, RoundJob
 from w2v_spark.run.blocks import StoredBlocks, write_block
 from w2v_spark.run.origin import Origin
 from w2v_spark.spark.cluster import task_slots
@@ -61,9 +61,10 @@ class MountHome:
         with ExitStack() as cleanup:
             served = self._serve(job, cleanup)
 
-            def rows_for(cell: Cell) -> list[SentRows]:
+            def rows_for(cell: Cell) -> ReadRows:
                 first = job.round.cells.index(cell.number) * blocks
-                return [rows for _, rows in served.read(range(first, first + blocks))]
+                keys = [first + number for number, _ in job.layout.split(cell.rows)]
+                return lambda place: next(served.read(range(keys[place], keys[place] + 1)))[1]
 
             trained = train_replicas(self._cells, job, rows_for).store(self._folder)
             cleanup.callback(trained.release)

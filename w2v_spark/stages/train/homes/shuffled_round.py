@@ -13,6 +13,7 @@ changes into row 0, takes the one change to row 1 and to row 3, and leaves row 2
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -25,8 +26,10 @@ from w2v_spark.core.arrays import Floats
 from w2v_spark.core.merge.deltas import to_send
 from w2v_spark.core.merge.rules import one_blas_thread
 from w2v_spark.core.round.cell import Cell
+from w2v_spark.core.round.spool import Spool
 from w2v_spark.core.round.state import Outcome
 from w2v_spark.core.round.train import Report, RoundJob
+from w2v_spark.core.sgd.objectives import Objective
 from w2v_spark.spark.mail import Mail
 from w2v_spark.spark.parcels import tasks_for
 from w2v_spark.stages.train.encode import Cells
@@ -60,10 +63,7 @@ def train_round(
 
     def train(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, int, Letter]]:
         for number, group in groupby(items, itemgetter(0)):
-            values, sent = map(itemgetter(1), group), []
-            while not isinstance(cell := next(values), Cell):
-                sent.append(cell)
-            for key, value in train_replica(job, objective.value, cell, values, sent):
+            for key, value in _train_cell(job, objective.value, map(itemgetter(1), group)):
                 if isinstance(value, Report):
                     # Every task works out the rules from the moments. The first adds up the loss.
                     report = Letter(EVERY_BLOCK, Kind.REPORT, value, number)
@@ -79,6 +79,15 @@ def train_round(
     mail = blocks.held(Kind.ROWS), Mail.of(trained, merging)
     outcomes = blocks.renew(mail, partial(_merger, job), next_cells)
     return Outcome(outcomes[0].loss, float(np.max([each.largest_norm for each in outcomes])))
+
+
+def _train_cell(
+    job: RoundJob, objective: Objective, values: Iterator[Any]
+) -> Iterator[tuple[int, Any]]:
+    with closing(Spool()) as sent:
+        while not isinstance(cell := next(values), Cell):
+            sent.append(cell)
+        yield from train_replica(job, objective, cell, values, sent.read)
 
 
 def _merger(job: RoundJob, reports: list[Report]) -> Renew:
