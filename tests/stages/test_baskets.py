@@ -203,6 +203,28 @@ def test_a_sample_chooses_alike_in_any_row_order_and_all_baskets_train(spark, sh
     other.release()
 
 
+def test_a_shop_larger_than_its_trial_is_not_offered_mere_best_sellers(spark, monkeypatch):
+    """Each of 1,500 pairs of items sells a few times, and too seldom for the trial to see."""
+    random = np.random.default_rng(0)
+    pairs, gifts = random.integers(0, 1500, 12_000), random.integers(0, 12, 12_000)
+    rows = [
+        ([f"a{pair}", f"b{pair}", f"gift{gift}"],) for pair, gift in zip(pairs, gifts, strict=True)
+    ]
+    frame = spark.createDataFrame(rows, "items array<string>")
+    leaning = {"coefficients": {"popularity": 3.0}, "history_coefficients": {"popularity": 3.5}}
+    monkeypatch.setattr(prepare.Trial, "run", lambda *_: leaning)
+    monkeypatch.setattr(prepare, "SAMPLE_LINES", 3000)
+    model = w2v_spark.train(frame, Settings(baskets=True, dim=8, epochs=1, partitions=1))
+
+    found = [
+        model.recommend([f"a{pair}", "gift0"], 1)[0].word == f"b{pair}" for pair in pairs[:200]
+    ]
+    assert np.mean(found) > 0.95
+    fitted = model.record.coefficients["popularity"]
+    assert model.record.history_coefficients["popularity"] == pytest.approx(fitted + 0.5)
+    assert model.counts.sum() > 0.99 * 3 * len(rows)
+
+
 def test_recent_sales_fade_and_follow_their_items_through_an_update(spark):
     def model(*words):
         return w2v_spark.Model(words=list(words), counts=np.ones(2), vectors=np.ones((2, 2)))
@@ -271,7 +293,7 @@ def test_an_update_keeps_the_weights_and_is_gated_by_its_base(spark, shop):
     baskets = Baskets.open(frame, settings, base)
     assert baskets.settings.epochs == base.manifest["settings"]["epochs"]
     for name in ("coefficients", "scoring"):
-        assert baskets._weights({})[name] == base.manifest[name]
+        assert baskets._coefficients({})[name] == base.manifest[name]
     baskets.release()
     with pytest.raises(w2v_spark.GateError, match="for the previous model"):
         w2v_spark.train(frame, settings)

@@ -72,6 +72,16 @@ def test_a_refusal_names_the_tables_own_option(described, content, option, value
     assert described("a.csv", content, item_table_options={option: value}) == [("07", "Café")]
 
 
+def test_a_refusal_quotes_the_table_as_it_is_even_where_that_looks_like_a_flag(described):
+    with pytest.raises(UserError, match=r"'--input', '--format'.*--item-table-options\.separator"):
+        described("a.csv", "--input,--format\n07,Café")
+
+
+def test_a_wrong_option_is_named_as_the_tables_own(described):
+    with pytest.raises(UserError, match=r"--item-table-options\.format cannot be 'xml'"):
+        described("a.csv", "item,name\n07,Café", item_table_options={"format": "xml"})
+
+
 def test_a_table_whose_ids_could_be_in_either_column_is_refused(described):
     with pytest.raises(UserError, match=r"'code', 'stock'.*--item-table-options\.id-column"):
         described("a.csv", "code,stock,name\n07,1,Café")

@@ -81,6 +81,12 @@ def test_the_cells_of_a_huge_model_are_cut_to_fit_the_warmups_too(wishes):
         assert replica_bytes(work.rows_in(tokens), 1000) <= planning.MOST_REPLICA_BYTES
 
 
+def test_a_million_equally_common_nodes_need_no_extra_rounds():
+    plan, _ = planned(np.full(1_000_000, 400), dim=128, epochs=1, config=ModelConfig())
+    assert plan.partitions == 2
+    assert plan.rounds <= planning.MOST_SKIPGRAM_ROUNDS
+
+
 @pytest.mark.parametrize("objective", ["negative", "hierarchical"])
 def test_the_expected_rows_are_those_of_a_real_cell(objective):
     counts, config = zipf(20_000, 500_000), ModelConfig(objective=objective)

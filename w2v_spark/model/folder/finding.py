@@ -32,8 +32,8 @@ class Found(NamedTuple):
     manifest: Json
 
 
-def read_model(path: str, lazy: bool | None) -> dict[str, Any]:
-    """The fields of the model at this path."""
+def read_model(path: str, lazy: bool | None, with_tables: bool = True) -> dict[str, Any]:
+    """The fields of the model at this path. Its `tables` can be left unread."""
     try:
         # A model that is replaced while we read it is read again, never mixed with its successor.
         for _ in range(5):
@@ -41,7 +41,7 @@ def read_model(path: str, lazy: bool | None) -> dict[str, Any]:
             if found is None:
                 raise UserError(_why_no_model(path))
             try:
-                fields = _read(*found, lazy)
+                fields = _read(*found, lazy, with_tables)
             except (UserError, OSError):
                 if find(path) == found:
                     raise
@@ -114,7 +114,9 @@ def manifest_in(folder: str) -> Json | None:
     return manifest if ours else None
 
 
-def _read(folders: list[str], manifest: Json, lazy: bool | None) -> dict[str, Any]:
+def _read(
+    folders: list[str], manifest: Json, lazy: bool | None, with_tables: bool = True
+) -> dict[str, Any]:
     folder = folders[-1]
     if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(
@@ -129,7 +131,7 @@ def _read(folders: list[str], manifest: Json, lazy: bool | None) -> dict[str, An
                 f"The model at {redact(folder)} is incomplete: {missing[0]} is missing. "
                 "Copy it again, or train again."
             )
-        fields = layout.read_fields(ListedFiles.of(folders, record), record, lazy)
+        fields = layout.read_fields(ListedFiles.of(folders, record), record, lazy, with_tables)
         return upgraded_fields(fields | {"manifest": manifest}, record.format_version)
 
 

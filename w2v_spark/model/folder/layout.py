@@ -86,11 +86,13 @@ def small_tables(model: Contents) -> dict[str, pa.Table]:
     }
 
 
-def read_fields(source: ListedFiles, manifest: Manifest, lazy: bool | None) -> dict[str, Any]:
+def read_fields(
+    source: ListedFiles, manifest: Manifest, lazy: bool | None, with_tables: bool
+) -> dict[str, Any]:
     """The model's fields that its tables hold. Damage raises `ValueError`."""
     parts: dict[str, list[str]] = {}
     for name in manifest.files:
-        if found := _PART.fullmatch(name):
+        if (found := _PART.fullmatch(name)) and (with_tables or not name.startswith("tables/")):
             parts.setdefault(found["table"], []).append(name)
     size, dim, ngrams = manifest.words, manifest.dim, manifest.subwords
     if lazy is None:

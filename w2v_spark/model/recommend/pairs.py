@@ -58,8 +58,12 @@ class Pairs:
 
     @classmethod
     def from_table(cls, table: pa.Table) -> "Pairs":
-        items, partners, *values = map(to_numpy, table.columns)
-        return cls(items, partners, np.column_stack(values))
+        items, partners, *columns = table.columns
+        # A column at a time, since a large table's are each copied out of many chunks.
+        values = np.empty((len(table), len(columns)), to_numpy(columns[0][:0]).dtype)
+        for place, column in enumerate(columns):
+            values[:, place] = to_numpy(column)
+        return cls(to_numpy(items), to_numpy(partners), values)
 
     def to_table(self, names: Sequence[str]) -> pa.Table:
         columns = [self.items, self.partners, *self.values.T]

@@ -1,7 +1,7 @@
 """Turning validation baskets into queries with known answers, for fitting the score."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from w2v_spark.core.arrays import Bools, Floats, Ints
 from w2v_spark.core.sentences import Sentences
+from w2v_spark.core.text.buffers import ids_among, strings
+from w2v_spark.model.contents import Contents
 from w2v_spark.model.recommend.counts import MOST_WEIGHT
 from w2v_spark.model.recommend.queries import Query
 
@@ -66,6 +68,13 @@ class Questions:
         order = np.argsort(keys)
         places = order[np.searchsorted(keys[order], asked).clip(max=len(keys) - 1)]
         return np.where(keys[places] == asked, self.importance[places], 0)
+
+
+def ids_in(model: Contents, lists: Iterable[list[str]]) -> dict[str, int]:
+    """The model's row for each of these items that it has."""
+    items = list(set().union(*lists))
+    rows = ids_among(model.word_array, strings(items)).tolist()
+    return {item: row for item, row in zip(items, rows, strict=True) if row >= 0}
 
 
 def basket_questions(

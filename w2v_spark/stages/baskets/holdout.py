@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +15,12 @@ from pyspark.sql import functions as sql
 from w2v_spark.core.arrays import Ints
 from w2v_spark.core.ranking import hits, standard_error
 from w2v_spark.core.sentences import Sentences
-from w2v_spark.core.text.buffers import ids_among, strings
 from w2v_spark.model import Model
 from w2v_spark.model.manifest import HitRateChange
 from w2v_spark.model.recommend.baselines import rank_by_own, rank_by_popularity
 from w2v_spark.model.recommend.metrics import Held, Hidden, Rows, basket_scores, history_scores
 from w2v_spark.model.recommend.queries import Query
+from w2v_spark.model.recommend.questions import ids_in
 from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.trends import recent_sales
 from w2v_spark.run.trials import is_ordered
@@ -67,7 +66,7 @@ def hit_rate_change(
     rates = []
     for each in (model, previous):
         hidden = Hidden.of(
-            held, _ids_in(each, (basket.items for basket in held)), ordered, turns, rules.repeats
+            held, ids_in(each, (basket.items for basket in held)), ordered, turns, rules.repeats
         )
         lists = rank_on_spark(spark, each, Query(hidden.queries), settings.holdout_k, rules)
         rates.append(np.bincount(hidden.baskets, hits(lists, hidden.wanted), len(held)) / asked)
@@ -85,7 +84,7 @@ def _score_baskets(
     rules = dataclasses.replace(rules, repeats=rules.repeats and ordered)
     held = _sample(future, rules.repeats)
     hidden = Hidden.of(
-        held, _ids_in(model, (basket.items for basket in held)), ordered, repeats=rules.repeats
+        held, ids_in(model, (basket.items for basket in held)), ordered, repeats=rules.repeats
     )
     if not len(hidden.wanted):
         log.warning(
@@ -131,7 +130,7 @@ def _score_histories(model: Model, past: Split, future: Split, k: int, rules: Ru
     orders = sql.sort_array(sql.collect_list(sql.struct("time", "key", "items")))["items"]
     both = past.earlier.groupBy("customer").agg(orders).join(later, "customer")
     rows = both.orderBy(sql.md5("customer")).limit(MOST_CUSTOMERS).collect()
-    ids = _ids_in(model, (items for _, history, bought in rows for items in (*history, bought)))
+    ids = ids_in(model, (items for _, history, bought in rows for items in (*history, bought)))
     queries, wanted, ages = [], [], []
     for _, history, bought in rows:
         known = [[ids[item] for item in dict.fromkeys(order) if item in ids] for order in history]
@@ -164,13 +163,6 @@ def _sample(split: Split, repeats: bool) -> list[Held]:
     held = split.later.where(sql.size("events") > 1) if repeats else split.held
     held = held.select("key", "events", "earlier_events").orderBy(sql.md5("key"))
     return [Held(*row) for row in held.limit(MOST_QUERIES).collect()]
-
-
-def _ids_in(model: Model, lists: Iterable[list[str]]) -> dict[str, int]:
-    """The model's row for each of these items that it has."""
-    items = list(set().union(*lists))
-    rows = ids_among(model.word_array, strings(items)).tolist()
-    return {item: row for item, row in zip(items, rows, strict=True) if row >= 0}
 
 
 def rank_on_spark(spark: SparkSession, model: Model, query: Query, k: int, rules: Rules) -> Ints:

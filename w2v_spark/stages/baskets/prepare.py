@@ -9,7 +9,7 @@ from multiprocessing.pool import ThreadPool
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 
 from w2v_spark.core.digests import Digests
@@ -21,6 +21,7 @@ from w2v_spark.model.recommend.questions import Sampled
 from w2v_spark.model.recommend.rules import Rules
 from w2v_spark.model.recommend.votes import Scoring
 from w2v_spark.run.learned import Learned
+from w2v_spark.run.refit import MOST_REFIT_SHARE, REFIT_BASKETS, refitted
 from w2v_spark.run.start import carried_over
 from w2v_spark.run.trials import LEAST_TO_FIT, SAMPLE_LINES, SAMPLE_PAIRS, Trial, is_ordered
 from w2v_spark.spark.descriptions import describe
@@ -113,6 +114,10 @@ class Baskets:
             model, fitted = self._with_tables(model), fitting.get()
         if not settings.objective_type.HAS_TREE:
             model = model.with_record(**self._coefficients(fitted))
+        if self._refit_share:
+            describe(spark, "fit the score on the whole table of partners")
+            uncounted = self._sampled(split.training.where(self._is_uncounted), 2 * REFIT_BASKETS)
+            model = refitted(model, uncounted, is_ordered(settings), settings.seed)
         if not settings.holds_out:
             return model
         describe(spark, "score the held-out baskets")
@@ -145,7 +150,7 @@ class Baskets:
         model = with_rebuying(model, split.earlier, bool(settings.customer_column), base)
         model = model.with_record(corpus=model.record.corpus | split.figures)
         if self._gets_partners:
-            training = self._weighted(split.training)
+            training = self._weighted(split.training.where(~self._is_uncounted))
             return with_partners(model, training, split.pairs, is_ordered(settings), base)
         if base and not settings.objective_type.HAS_TREE:
             log.info("The model of --init-from has no partners. Train afresh for better lists.")
@@ -156,6 +161,18 @@ class Baskets:
         """One day's counts cannot stand for a history that was never counted."""
         has_counts = self._base is None or counts.TABLE in self._base.tables
         return has_counts and not self.settings.objective_type.HAS_TREE
+
+    @property
+    def _refit_share(self) -> float:
+        """The share of the baskets that fit the score again, if the trial sees only a sample."""
+        figures = self._split.figures
+        if self._base or not self._gets_partners or figures["training_lines"] <= SAMPLE_LINES:
+            return 0
+        return min(MOST_REFIT_SHARE, REFIT_BASKETS / figures["training_baskets"])
+
+    @property
+    def _is_uncounted(self) -> Column:
+        return by_hash(self._refit_share, sql.col("key"), sql.lit("refit"))
 
     @property
     def _weight_unit(self) -> float | None:
@@ -194,12 +211,14 @@ class Baskets:
         is_sampled = by_hash(share, sql.coalesce("customer", "key"), sql.lit("trial"))
         # One customer, such as a shared id for guests, may own most of the baskets.
         most = math.ceil(2 * share * figures["baskets"])
-        sample = self._weighted(self._split.earlier).where(is_sampled)
-        sample = sample.select("key", "events", "time", "customer", "weights")
-        describe(sample.sparkSession, "sample baskets for the trial")
+        describe(self.frame.sparkSession, "sample baskets for the trial")
         log.info("Fitting the score's coefficients in a trial")
-        rows = sample.orderBy(sql.md5("key")).limit(most).collect()
-        return Trial.of([Sampled.of(*row) for row in rows], settings)
+        return Trial.of(self._sampled(self._split.earlier.where(is_sampled), most), settings)
+
+    def _sampled(self, baskets: DataFrame, most: int) -> list[Sampled]:
+        """On the driver, in an order that is random but the same in every run."""
+        rows = self._weighted(baskets).select("key", "events", "time", "customer", "weights")
+        return [Sampled.of(*row) for row in rows.orderBy(sql.md5("key")).limit(most).collect()]
 
 
 def _with_epochs(settings: "Settings", split: Split, base: Model | None) -> "Settings":

@@ -5,7 +5,8 @@ from functools import partial
 
 from w2v_spark import storage
 from w2v_spark.core.arrays import Floats
-from w2v_spark.model import Model, load
+from w2v_spark.model import Model
+from w2v_spark.model.folder.finding import read_model
 from w2v_spark.model.folder.publishing import WriteParts, publish, write_here
 from w2v_spark.run.blocks import StoredBlocks
 from w2v_spark.spark.descriptions import describe
@@ -27,10 +28,13 @@ def publish_model(attempt: Attempt, model: Model, trained: Floats | StoredBlocks
         output = output if storage.is_remote(output) else storage.resolve(output)
         publish(model, output, overwrite, _writer_of_parts(attempt, trained, output))
         # The blocks are about to go, so the caller's model reads the published files.
-        stored = load(output, lazy=True)
+        # It keeps its tables, of which a large shop's driver has no room for a second copy.
+        stored = Model(**read_model(output, lazy=True, with_tables=False))
         if stored.record.rounds != model.record.rounds:
             raise OSError(f"Another job has just replaced the model in {storage.redact(output)}.")
-        model = stored.with_changes(tokenizer_function=model.tokenizer_function)
+        model = stored.with_changes(
+            tables=model.tables, tokenizer_function=model.tokenizer_function
+        )
     else:
         publish(model, output, overwrite)
     attempt.recovery.note_published()
