@@ -13,11 +13,11 @@ class UserError(ValueError):
 
 
 class DeadEndError(UserError):
-    """Training went wrong, and would again with the same settings."""
+    """Training diverged, and would do so again with the same settings."""
 
 
 class NothingToLearnError(UserError):
-    """The corpus has no two words that meet."""
+    """No two words of the vocabulary ever occur in one window."""
 
 
 class GateError(RuntimeError):

@@ -22,7 +22,7 @@ _FLAGS = {
     *ListSettings.model_fields,
     *("master", "unordered", "holdout", "holdout_after", "holdout_k"),
 }
-# Not --where or a holdout, which may name the days of training.
+# --where and the holdout are not taken over, since they may select the days of training.
 _FROM_TRAINING = (
     *("basket_column", "item_column", "order_column", "time_column", "time_format"),
     *("customer_column", "session_gap", "baskets", "text_column", "unordered", "delimiter"),

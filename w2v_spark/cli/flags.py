@@ -72,7 +72,7 @@ def _flags(options: type[Options]) -> dict[str, inspect.Parameter]:
 
 
 def _shown_default(options: type[Options], name: str) -> Callable[[Any], str] | bool:
-    """What writes the default, or whether to show it as it is. That of a switch is plain."""
+    """For cyclopts: whether to show the default, or a function that formats it."""
     default = options.model_fields[name].default
     own = [f"{kind.name}: {kind.usual[name]}" for kind in KINDS if name in kind.usual]
     if own and issubclass(options, BasketSettings):

@@ -5,7 +5,7 @@ import numpy as np
 from w2v_spark.core.arrays import Floats, Ints, offsets_of
 
 _LAST_ID = (1 << 32) - 1
-# How far `recommend` favours best sellers where nobody chose and nothing was fit.
+# How far `recommend` favours best sellers, if no value was given or fitted.
 POPULARITY = 0.65
 
 
@@ -41,7 +41,7 @@ def best_of_each(owners: Ints, ids: Ints, scores: Floats, widths: Ints | int) ->
     keys = owners.astype(np.int64) << 32 | 0x7FFFFFFF - (bits ^ bits >> 31 & 0x7FFFFFFF).astype(int)
     sizes = np.bincount(owners)
     kept = np.minimum(sizes, widths if np.isscalar(widths) else np.asarray(widths)[: len(sizes)])
-    # A plain sort is many times quicker than one by two keys, so it thins the entries first.
+    # Sorting by one key is many times quicker than by two, so that drops most entries first.
     limits = np.sort(keys)[sizes.cumsum() - sizes + kept - 1]
     rows = np.flatnonzero(keys <= limits[owners])
     rows = rows[np.lexsort((ids[rows], keys[rows]))]

@@ -53,7 +53,7 @@ class Sentences:
         return Sentences.from_lengths(self.ids[ranges(self.offsets[chosen], lengths)], lengths)
 
     def keep_tokens(self, kept: Bools) -> "Sentences":
-        """Drop the other tokens. Every sentence stays, if empty."""
+        """Keep only the marked tokens. A sentence that becomes empty stays."""
         positions = np.flatnonzero(kept)
         return Sentences(self.ids.take(positions), np.searchsorted(positions, self.offsets))
 

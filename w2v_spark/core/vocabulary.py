@@ -10,7 +10,7 @@ from w2v_spark.core.arrays import Hashes, Ints
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.text.buffers import ids_among, to_arrow, to_bytes, to_numpy
 
-# A model carries the counts of so many words that it lacks, so that a slow one can join later.
+# A model keeps the counts of this many words under --min-count, so that they can join later.
 MOST_WAITING = 100_000
 # Below this many words, a pass over all of them is quicker than the index.
 _LEAST_INDEXED = 200_000

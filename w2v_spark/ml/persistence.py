@@ -26,7 +26,7 @@ from w2v_spark.stages.apply.server import can_open
 
 log = logging.getLogger(__name__)
 
-# Both `Params` and `MLReadable`, which no one bound can say.
+# A stage is both `Params` and `MLReadable`, but a type variable can have only one bound.
 Stage = Any
 
 
@@ -74,7 +74,8 @@ class ModelReader(MLReader[Stage]):
                 elif storage.kind(storage.join(folder, "data", "_SUCCESS")):
                     model = read_vectors(folder, "mllib", Tokenizer("tokens"))
                 else:
-                    return self._trained(load(folder))  # Says what is wrong with the folder.
+                    # This raises an error that says what is wrong with the folder.
+                    return self._trained(load(folder))
         _check_class(metadata := _read_metadata(spark, path), path, "Word2VecModel")
         return _restore(self._make(model), metadata)
 

@@ -66,7 +66,7 @@ def save_on_server(
         line.write.mode("overwrite").text(storage.join(folder, "metadata"))
 
     files = _files_on_server(spark, path)
-    # The pieces of a save that was killed are nothing to protect.
+    # What a killed save left behind may be replaced without `overwrite`.
     if not overwrite and any("/metadata/" in file or not _IN_PACKED.search(file) for file in files):
         raise already_saved(path)
     earlier = {found["stamp"] for found in map(_IN_PACKED.search, files) if found}

@@ -54,7 +54,7 @@ def save_stage(path: str, metadata: dict[str, Any], model: Model | None, overwri
             has_rival = attempt.mark_ready(overwrite)
             if not overwrite and (has_rival or _own_files(path)):
                 raise already_saved(path)
-            # What a rival has half moved in is no whole stage to go back to.
+            # If another writer has only half moved its stage in, there is nothing to restore.
             with nullcontext() if has_rival else attempt.undone_on_failure():
                 _move_in(attempt, [f"{MODEL}/{name}" for name in names], has_rival)
 

@@ -51,7 +51,7 @@ class Tree:
 
     @property
     def rows(self) -> Rows:
-        """`vectors`, with nothing read."""
+        """`vectors`, without reading them from storage."""
         rows: Rows = vars(self)["vectors"]
         return rows
 

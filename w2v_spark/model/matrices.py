@@ -96,12 +96,12 @@ def whole(matrix: Rows) -> Floats:
 
 
 def at_unit_length(matrix: Rows) -> StoredMatrix:
-    """`unit_rows(matrix)`, with nothing read."""
+    """`unit_rows(matrix)`, computed only as its rows are read."""
     return _AtUnitLength(matrix)
 
 
 def added(first: Rows, second: Rows) -> Rows:
-    """`first + second`, with nothing read."""
+    """`first + second`, computed only as its rows are read."""
     are_arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
     return whole(_Added(first, second)) if are_arrays else _Added(first, second)
 
@@ -123,12 +123,12 @@ def blank_file(rows: int, width: int) -> Iterator["InFile"]:
 
 
 def between(matrix: Rows, start: int, stop: int) -> Rows:
-    """`matrix[start:stop]`, with nothing read."""
+    """`matrix[start:stop]`, without reading it from storage."""
     return matrix[start:stop] if isinstance(matrix, np.ndarray) else _Between(matrix, start, stop)
 
 
 def appended(matrix: Rows, more: Floats) -> Rows:
-    """The matrix with more rows at its end, and nothing read."""
+    """The matrix with more rows at its end, without reading it from storage."""
     return np.vstack([matrix, more]) if isinstance(matrix, np.ndarray) else _Appended(matrix, more)
 
 

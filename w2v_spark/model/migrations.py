@@ -36,7 +36,8 @@ def upgraded_fields(fields: Json, version: int | None) -> Json:
     if version == FORMAT_VERSION:
         return fields
     record = upgraded_manifest(fields.get("manifest", {}))
-    # A model that was put together in Python has no settings, and is told by its table of items.
+    # A model that was put together in Python has no settings. If it has a table of items, it is
+    # taken to be of baskets.
     if not (record.is_of_baskets if record.settings else fields.get("items") is not None):
         fields = without_rare_words(fields, record.settings.get("min_count", _USUAL_MIN_COUNT))
     fields = _without_stale_marks(fields)

@@ -37,7 +37,7 @@ class Subwords:
 
     @property
     def rows(self) -> Rows:
-        """`vectors`, with nothing read."""
+        """`vectors`, without reading them from storage."""
         rows: Rows = vars(self)["vectors"]
         return rows
 

@@ -50,7 +50,7 @@ class Identity:
     @classmethod
     def of(cls, settings: "Settings", base: Model | None, previous: Model | None) -> "Identity":
         shaping = _shaping(dict(settings))
-        # Epochs that the data chooses follow from the rest, and a stored plan has them.
+        # Automatic epochs follow from the data, which is compared anyway.
         if settings.kind.chooses_epochs and "epochs" not in settings.given:
             del shaping["epochs"]
         # An update keeps the word lists of its base, whatever it is given.

@@ -58,7 +58,7 @@ class Learned:
 
     @classmethod
     def to_avoid(cls, base: Model | None, settings: "Settings") -> "Learned":
-        """What a run must not learn a second time."""
+        """The digests of the data that a run must not learn a second time."""
         return cls() if settings.learn_again else cls.of(base)
 
     def to_tables(self) -> dict[str, pa.Table]:
@@ -84,7 +84,10 @@ class Learned:
         return Learned(tuple(runs), self.applied)
 
     def known_baskets(self, today: Digests) -> Ints:
-        """The values to leave out of today's named baskets. Raises if they cannot all be told."""
+        """The digests of today's baskets that were learned before.
+
+        Raises if only a sample of them is known.
+        """
         self._stop_if_same(today)
         shares = {run: _unchanged_share(run, today) for run in self.runs if run.kind == "named"}
         met = [run for run, share in shares.items() if share >= _BEYOND_CHANCE]
@@ -110,7 +113,10 @@ class Learned:
         raise _overlap(units, f"The {units} have no ids")
 
     def check_whole(self, today: Digests) -> None:
-        """Raises if the latest run had this very graph. An earlier one is worth going back to."""
+        """Raises if the latest run had the same graph.
+
+        That of an older run may be trained again.
+        """
         if self.runs and (self.runs[-1].kind, self.runs[-1].total) == (today.kind, today.total):
             raise AlreadyLearned
 

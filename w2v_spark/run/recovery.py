@@ -107,7 +107,10 @@ class Recovery:
             )
 
     def finished_model(self, identity: Identity) -> Model | None:
-        """The model, if this very run has published it. The identity must be whole."""
+        """The model, if this run has already published it.
+
+        The identity must have all its digests.
+        """
         self.refuse_others(identity)
         if self._published is None or self._difference_from_published(identity):
             return None
@@ -119,7 +122,10 @@ class Recovery:
     def stored_state(
         self, plan: Plan, layout: Layout
     ) -> tuple[State, Floats | StoredBlocks] | None:
-        """The furthest whole checkpoint of this run. The identity must have been whole."""
+        """This run's latest undamaged checkpoint.
+
+        Call `finished_model` first, which drops those of other runs.
+        """
         for checkpoint in self._matching:
             if checkpoint.state.plan != plan:
                 continue
@@ -139,7 +145,8 @@ class Recovery:
         parameters: Callable[[], Floats | StoredBlocks],
         expected_seconds: float,
     ) -> None:
-        """Parameters that are stored anyway take no seconds, and are always due."""
+        """If `expected_seconds` is 0, the parameters are stored anyway, and every round gets
+        one."""
         started, wait = time.monotonic(), self._settings.checkpoint_seconds
         if wait is None:
             wait = max(LEAST_SECONDS, (self._write_seconds or expected_seconds) / MOST_SHARE_OF_RUN)
@@ -193,7 +200,7 @@ class Recovery:
             if self._settings.resume:
                 raise
             return {}
-        # A record that a kill cut short is no loss while the one before it stands.
+        # A kill may cut a record short. That needs no warning if the one before it is whole.
         if found and not any(found.values()):
             log.warning("%s is damaged, so the run does without it.", redact(store.folder))
         return found
@@ -224,6 +231,6 @@ class Recovery:
 
 
 def _difference_from(checkpoint: Checkpoint, identity: Identity) -> str | None:
-    # Epochs that were chosen then still count against any that are given now.
+    # If the earlier attempt chose its own epochs, any that are given now must equal them.
     settings = {"epochs": checkpoint.state.plan.epochs} | checkpoint.run["settings"]
     return identity.difference_from(checkpoint.run | {"settings": settings}, is_finished=False)

@@ -35,7 +35,7 @@ def settle_fits(settings: "Settings", earlier: Model | None) -> "Settings":
 
 
 def refine(model: Model, settings: "Settings") -> Model:
-    """The model with the fits asked for. Data that allows none costs a warning, not the run."""
+    """The model with the fits that were asked for. If the data allows no fit, this only warns."""
     try:
         if settings.subwords:
             log.info("Fitting subwords")

@@ -1,4 +1,4 @@
-"""Between training and publishing: align the model, score it, and hold it to the gates."""
+"""Between training and publishing: align the model, score it, and check the gates."""
 
 import logging
 from typing import TYPE_CHECKING, Any
@@ -60,7 +60,7 @@ class Review:
         return model.with_record(**self._judge(model))
 
     def check_stored(self, model: Model) -> None:
-        """Hold a model that an earlier attempt published to this attempt's gates."""
+        """Check this attempt's gates on a model that an earlier attempt published."""
         self._judge(model)
 
     def _judge(self, model: Model) -> dict[str, Any]:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# A row keeps its whole move once an update holds a tenth of all that the row has seen.
+# A row keeps its whole change if the update has at least a tenth of its word's occurrences.
 NEWS_WEIGHT = 10
 # Imported words have no counts. They are taken to follow Zipf's law, down to this many.
 LAST_IMPORTED_COUNT = 100

@@ -73,7 +73,8 @@ class Trial:
 
     @classmethod
     def of(cls, shuffled: list[Sampled], settings: "Settings") -> "Trial":
-        """With times, the latest baskets validate, as the model will be asked about later ones."""
+        """With times, validate on the latest baskets, since the model will be asked about later
+        ones."""
         order = [basket for basket in shuffled if len(basket.items) > 1]
         if _is_forecast(settings):
             order.sort(key=lambda basket: basket.seconds or 0)
@@ -176,7 +177,8 @@ def _is_forecast(settings: "Settings") -> bool:
 
 
 def _last_orders(shuffled: list[Sampled], asked: set[str | None]) -> list[Sampled]:
-    """Those of some other returning customers, since the latest baskets are mostly regulars'."""
+    """The last orders of more returning customers, since the latest baskets are mostly
+    regulars'."""
     orders = defaultdict(list)
     for basket in shuffled:
         if basket.customer is not None and basket.customer not in asked:
@@ -213,7 +215,7 @@ def _with_copies(baskets: Sentences, weights: Floats) -> tuple[Sentences, Ints]:
 
 
 def _compare(model: Model, baskets: Sentences, asked: Questions, ordered: bool) -> None:
-    """A run with no holdout hears of a better baseline from the validation baskets."""
+    """Warn a run that has no holdout if a baseline beats the trial on the validation baskets."""
     chosen = np.arange(min(_COMPARED, len(asked)))
     query, size = asked.query.take(chosen), len(model)
     distinct = Sentences.from_lists([list(dict.fromkeys(ids)) for ids in query.items.to_lists()])

@@ -63,7 +63,8 @@ class Waiting:
 
 def _staying(counts: Ints) -> Ints:
     """The places of the `MOST_WAITING` entries that stay."""
-    # Half of the places go by recency, or old near misses would keep every newcomer out.
+    # Half of the places go to recent words. Otherwise old words just under --min-count would keep
+    # every new one out.
     recent, older = np.split(np.arange(len(counts)), [MOST_WAITING // 2])
     nearest = np.argsort(-counts[older], kind="stable")[: MOST_WAITING - len(recent)]
     return np.append(recent, older[np.sort(nearest)])

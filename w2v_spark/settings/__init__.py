@@ -70,7 +70,8 @@ class Settings(
         return self
 
     def continuing(self, dim: int, earlier: Mapping[str, Any]) -> Self:
-        """These settings in the shape of an earlier model, which an update cannot change."""
+        """These settings with an earlier model's dimensions, architecture and objective, which an
+        update cannot change."""
         shape: dict[str, Any] = {"dim": dim} | {
             k: earlier[k] for k in ("architecture", "objective") if k in earlier
         }

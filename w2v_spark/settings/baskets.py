@@ -88,7 +88,7 @@ class GroupingSettings(Options):
     @field_validator("time_format")
     @classmethod
     def _check_time_format(cls, pattern: str | None) -> str | None:
-        """Spark takes each of these, and reads other times than were meant."""
+        """Refuse common slips. Spark would accept them, and read the wrong times."""
         letters = re.sub(r"'[^']*'", "", pattern or "")
         if re.fullmatch(r"\w*seconds|excel", letters):
             return pattern

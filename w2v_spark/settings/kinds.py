@@ -18,7 +18,8 @@ class Kind:
     takes: ClassVar[frozenset[str]] = frozenset()
     # These replace the fields' own defaults.
     usual: ClassVar[Mapping[str, Any]] = {}
-    # The first learning rate for an architecture and an objective, where it is not theirs.
+    # The starting learning rate for an architecture and an objective, where it differs from the
+    # usual one.
     rates: ClassVar[Mapping[tuple[str, str], float]] = {}
     # Ids stay as written, and a model may list the rare ones. Rare words could be personal data.
     has_ids: ClassVar[bool] = True

@@ -12,7 +12,7 @@ import pyspark
 def class_cache_option(java: Path) -> str:
     """The JVM's option to use the archive, or to write it as it exits; or none.
 
-    Writing slows that one run, so it is left to the second: a throwaway container never pays.
+    Writing slows a run, so only the second run does it. A container that runs once then never pays.
     """
     java = java.resolve()
     # The archive extends Java's own, which some builds lack.

@@ -203,9 +203,10 @@ def _launch_variables(java: Path) -> dict[str, str]:
     # The heap only passes data on, and spills it. Python needs the memory for the parameters.
     heap = min(max(3, machine.cores()) * GIB, max(machine.memory() // 4, GIB))
     options = [
-        # The optimizing compiler would take more of the cores than it gives back.
+        # Java's optimizing compiler would cost more CPU time than it saves.
         "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
-        # Nearly all its objects are batches on their way, which would otherwise fill the heap.
+        # A small young generation, since nearly all objects are short-lived batches that would fill
+        # the heap.
         f"-XX:MaxNewSize={48 * machine.cores()}m",
         # On few cores, this picks the simplest collector, unless the user has named one.
         "-XX:+NeverActAsServerClassMachine" * (machine.cores() <= 4),

@@ -21,7 +21,7 @@ IDLE_WORKER = 150 * MIB
 UNFILLED_ADDRESSES = 500 * MIB
 # Estimates have been up to a fifth too low, so advice asks for more.
 MARGIN = 1.25
-# Left to itself, the driver takes the parameters only within this share of its machine's memory.
+# Under `--parameters auto`, the driver may take only this share of its machine's memory.
 DRIVER_SHARE = 0.5
 
 
@@ -83,7 +83,7 @@ class Memory:
         return _explained(found, remedy) if found else None
 
     def advice(self, need: Footprint) -> str | None:
-        """The `--conf` line with which the job would fit even if the heaps filled, if it lacks."""
+        """Any `--conf` line that the job needs in order to fit even with full heaps."""
         properties: dict[str, int] = {}
         for grant, python in (self.driver, need.driver), (self.executor, self._of_tasks(need)):
             if grant and not _fits_full_heap(grant, python):

@@ -325,7 +325,7 @@ def _routes(tasks: int) -> Ints:
     def rotated(bits: Ints, by: int) -> Ints:
         return bits << np.uint32(by) | bits >> np.uint32(32 - by)
 
-    # So many leave a task without an integer once in 10**20 times.
+    # With this many integers, a task gets none of them only once in 10**20 times.
     bits: Ints = np.arange(50 * tasks + 1000, dtype=np.uint32)
     bits = rotated(bits * np.uint32(0xCC9E2D51), 15) * np.uint32(0x1B873593)
     bits = (rotated(bits ^ np.uint32(42), 13) * np.uint32(5) + np.uint32(0xE6546B64)) ^ np.uint32(4)

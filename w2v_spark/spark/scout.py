@@ -34,7 +34,7 @@ def look_around(modules: list[str]) -> Findings:
         "python": sys.executable,
         "memory": memory(),
         "cores": cores(),
-        # Spark's own word for this worker's share of spark.executor.pyspark.memory.
+        # Spark passes this worker's share of spark.executor.pyspark.memory in this variable.
         "address_limit": max(0, int(os.environ.get("PYSPARK_EXECUTOR_MEMORY_MB", 0))) << 20,
         "versions": versions,
         "failures": failures,

@@ -13,7 +13,7 @@ import numpy as np
 
 from w2v_spark.core.arrays import Bools, Floats, Ints, offsets_of, ranges, run_starts
 
-# Whole numbers add up exactly, so a node's odds are the same in any shard.
+# Weights are stored as whole numbers, which add up to exactly the same in any shard.
 _HEAVIEST = 2**31
 
 

@@ -70,7 +70,7 @@ class Walking:
 
     @property
     def proposals(self) -> int:
-        """So many are made at once, that a walker seldom needs more."""
+        """How many targets to propose at once, so that one of them is nearly always accepted."""
         return 1 if self.q == 1 else min(_MOST_PROPOSALS, math.ceil(3 * max(self.q, 1 / self.q)))
 
     def begin(self, numbers: range) -> Walkers:
@@ -137,7 +137,7 @@ class Walking:
         return Sentences.from_lengths(trails[is_node] % len(self.starts), is_node.sum(axis=1))
 
     def _random(self, walkers: Walkers, purpose: int) -> Floats:
-        """From 0 to 1, for each walker and each of its next proposals."""
+        """A random number from 0 to 1, for each walker and each of its next proposals."""
         attempts = walkers.attempts.astype(np.int64)[:, None] + np.arange(self.proposals)
         counters = walkers.steps.astype(np.int64)[:, None] << 40 | attempts << 2 | purpose
         keys = mix(walkers.numbers.astype(np.uint64) + self.salt)[:, None]

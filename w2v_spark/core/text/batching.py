@@ -9,7 +9,7 @@ from w2v_spark.core.arrays import Ints
 from w2v_spark.core.text.buffers import from_bytes, to_arrow, to_bytes, to_numpy
 from w2v_spark.core.text.tokenizers import holds_lists
 
-# About a million tokens, either way.
+# Both limits come to about a million tokens.
 BATCH_BYTES = 2**22
 BATCH_TOKENS = 2**20
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from w2v_spark.core.text.buffers import strings
 from w2v_spark.core.text.tokenizers import holds_lists
 
-# Enough of each batch for a share, and little enough to cost nothing.
+# Enough rows of each batch to estimate a share, and few enough to take no time.
 _SAMPLED_ROWS = 200
 _SAMPLED_BYTES = 2000
 _SIGNS = {

@@ -17,7 +17,8 @@ from w2v_spark.core.arrays import Bools, Hashes, Ints
 from w2v_spark.core.text.buffers import places_in, to_arrow, to_numpy
 from w2v_spark.core.text.tallies import word_hashes
 
-# A stranger matches some entry once in 2**12 times, and one that would let it join once in 2**30.
+# An unrelated word matches some entry once in 2**12 times. Once in 2**30, the match gives it enough
+# counts to join the model.
 _LEAST_SPARE_BITS, _MOST_SPARE_BITS = 12, 30
 # An entry with fewer bits may be another word's, so it stays when a word has matched it.
 _SURE_BITS = 36
@@ -69,7 +70,7 @@ class Sketch:
         )
 
     def counts_of(self, words: pa.Array) -> Ints:
-        """Each word's count, or 0. It is never too low, and after a false match it is too high."""
+        """Each word's count, or 0. A false match can make it too high, but never too low."""
         counts = np.zeros(len(words), np.int64)
         for places in self._matches(words):
             counts = np.maximum(counts, np.append(self.counts, 0)[places])

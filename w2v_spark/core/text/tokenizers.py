@@ -224,7 +224,7 @@ class Tokenizer:
     def _as_words(self, chunks: list[str]) -> TokenBlock:
         text = splitting.respell("".join(f"{chunk}\n" for chunk in chunks), lowercase=False)
         if "nfkc" in self.spellings:
-            # Symbols go first where they would go anyway, or "Java™" would become "javatm".
+            # Drop symbols before folding the characters, or "Java™" would become "javatm".
             by_letters = self._splits_at_punctuation and not self.token_pattern
             text = fold_forms(splitting.space_words(text) if by_letters else text, lowercase=False)
         if self.token_pattern:

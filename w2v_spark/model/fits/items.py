@@ -82,7 +82,7 @@ def new_item_fields(model: Contents, more: Any = None) -> dict[str, Any]:
 
 
 def _inferred(matrix: Rows, rows: Ints, counts: Ints, known: Any, unknown: Any) -> Floats:
-    # Squared, since the vectors of rare items are noisier than those of words as rare.
+    # Squared, since a rare item's vector is noisier than that of an equally rare word.
     targets, trust = take_rows(matrix, rows), trust_in(counts[rows].clip(1)) ** 2
     mean = np.average(targets, axis=0, weights=trust)
     inferred: Floats = unknown @ ridge(known, targets - mean, trust, _PENALTY) + mean

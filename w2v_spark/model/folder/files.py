@@ -1,4 +1,4 @@
-"""Writing and reading one file of a model, so that two models' files are never taken for one's."""
+"""Writing and reading a model's files, with checksums that keep two models' files apart."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence

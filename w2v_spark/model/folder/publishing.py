@@ -168,7 +168,7 @@ def _move_in(attempt: Staging, new: list[str]) -> None:
     # The manifest tells the next run that any remains are ours.
     attempt.place(MANIFEST)
     attempt.place(*(name for name in new if name not in (MANIFEST, MLLIB_METADATA, SUCCESS)))
-    # Each marker follows all that its reader needs.
+    # A marker is moved only after all the files that its readers need.
     attempt.place(MLLIB_METADATA)
     attempt.place(SUCCESS)
 
@@ -180,7 +180,7 @@ def _is_own(name: str) -> bool:
 def _delete_staged_beside(output: str) -> None:
     folder = staged_beside(output)
     if storage.kind(folder):
-        # Marked first, so that the next run knows what a kill leaves of it.
+        # Marked first, so that after a kill the next run knows that these files are ours.
         storage.write_bytes(storage.join(folder, UNFINISHED), b"")
         for name in sorted(storage.list_files(folder), key=lambda name: name != SUCCESS):
             if name != UNFINISHED and _is_own(name):

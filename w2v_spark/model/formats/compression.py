@@ -37,7 +37,7 @@ def packed(raw: pa.NativeFile, name: str) -> AbstractContextManager[Any]:
     codec = codec_of(name)
     stream: AbstractContextManager[Any] = nullcontext(raw)
     if codec == "gzip":
-        # Arrow's stream has no choice of level, and digits gain little from a high one.
+        # Arrow's stream cannot set the compression level, and a high one gains little on digits.
         stream = gzip.open(raw, "wb", 1)  # noqa: SIM115
     elif codec:
         stream = pa.output_stream(raw, codec)

@@ -24,7 +24,8 @@ MAX_WORD_BYTES = 1 << 14
 _MAX_LINE_BYTES = 1 << 22
 _HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+(\d{1,18})\s*")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-# With the numbers that are then refused, lest they pass for a part of the word.
+# This includes the numbers that are refused later, which would otherwise be read as part of the
+# word.
 _NUMBER = re.compile(rb"[-+]?([\d.,]*\d\.?(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _NO_VECTOR_FILE = (
     "it is neither a word2vec or fastText file nor UTF-8 text with LF or CRLF lines. "

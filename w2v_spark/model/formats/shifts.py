@@ -45,7 +45,8 @@ class Shifts:
         usual = peaks[(len(peaks) - 1) // 2]
         for row in np.flatnonzero(largest > min(_HUGE * usual, _LONE_HUGE * peaks[-2]))[:1]:
             return f"word {row + 1:,} has a number of size {largest[row]:.0e}, far above the rest"
-        # Many such numbers or words are the file's way, as with dead dimensions or GBK text.
+        # If there are many such numbers or words, they are no damage. The file may have unused
+        # dimensions, or GBK text.
         tiny = np.flatnonzero(smallest < _TINY * usual)
         if len(tiny) == 1 and largest[row := tiny[0]] > usual / _LONE_HUGE:
             return f"word {row + 1:,} has a number of size {smallest[row]:.0e}, far below the rest"

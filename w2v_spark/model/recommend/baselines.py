@@ -13,7 +13,8 @@ from w2v_spark.model.recommend.pairs import Pairs
 BLOCK = 1 << 22
 # "What follows" looks so many items back, in a basket and in a query.
 FOLLOWED = 3
-# In a larger catalogue than this, an item votes only for so many of the candidates that it has met.
+# In a larger catalogue than this, each item keeps only its strongest pairs, up to the second
+# number.
 MOST_DENSE, MOST_MET = 20_000, 250
 
 
@@ -164,7 +165,7 @@ def _best_met(
         lines = slice(*queries.offsets[[start, stop]])
         own, voted = owners[lines] - start, met[ranges(offsets[rows[lines]], lengths[lines])]
         given = voted.values * shares[lines].repeat(lengths[lines])[:, None]
-        # Items that nothing has met fill a short list, and the query's own are never listed.
+        # Items with a score of 0 fill a short list. The query's own items are never listed.
         spare = np.broadcast_arrays(np.arange(stop - start)[:, None], candidates[: 2 * k], 0.0)
         parts = [
             Pairs(own.repeat(lengths[lines]), voted.partners, given),

@@ -41,7 +41,7 @@ def fit_coefficients(score: PartnerScore, questions: Questions) -> dict[str, flo
     answers = questions.answers(numbers, ids)
     examples = _Examples(numbers, values, np.zeros(len(ids)), answers)
     for_new = _softmax_fit(examples.take(~is_own), for_new)
-    # A set never hides an item that it still holds, which says nothing of buying again.
+    # In a set, the hidden item is never also in the query. Such data cannot fit the repeats.
     if answers[is_own].any():
         logits, columns = (
             values @ for_new,

@@ -1,4 +1,4 @@
-"""The table of partners: for each item, the others that it speaks for, and how strongly.
+"""The table of partners: for each item, the others that buying it suggests, and how strongly.
 
 Each column is a signal, in units of the usual item's strongest partner by that signal. So
 coefficients that were fitted on a sample suit all the data, and go on suiting it as it grows.
@@ -25,10 +25,10 @@ WIDTH, MOST_ROWS = 200, 10_000_000
 _LEAST_WIDTH = 5
 # As shares of an item's width: its counts that are kept, its predictors, and its votes.
 COUNTED_SHARE, _PREDICTING_SHARE, VOTED_SHARE = 1.5, 0.64, 0.5
-# Wide votes for what sells now: the counts already know the likeliest partners of the past.
+# The counts already have the likeliest partners, so votes spread wider and follow recent sales.
 VOTING = Scoring(sharpness=0.5, popularity=0.8, likeness=4.0, trend=1.0)
 _BLOCK_VOTERS, _MERGED_ITEMS = 256, 4096
-# In choosing the rows to keep, against the other signals, as in most fits.
+# In choosing the rows to keep, `ridge` counts this much more than other signals, as most fits find.
 _RIDGE_WORTH = 4
 
 _Model = TypeVar("_Model", bound=Contents)
@@ -122,7 +122,7 @@ def exact_votes(votes: Votes, widths: Ints, number: int = 0, shares: int = 1) ->
 
 def table_of(closest: Pairs, voted: Pairs, widths: Ints) -> pa.Table:
     """From all shares of `Counted`, and all votes, each item's strongest rows."""
-    # A predictor speaks for the item that it predicts.
+    # The ridge coefficient goes in the predictor's row, with the predicted item as the partner.
     parts = [Pairs.summed(closest.partners, closest.items, closest.values[:, :1]), voted, closest]
     names = ["ridge", "vote", "reverse", *counting.COLUMNS[: closest.values.shape[1] - 1]]
     units = np.concatenate(list(map(_usual_peaks, parts)))

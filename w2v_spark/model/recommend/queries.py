@@ -98,7 +98,7 @@ def basket_query(lookup: Lookup, basket: Basket, skip_unknown: bool) -> Query:
         raise UserError("The basket is empty. Name at least one item.")
     rows = _rows(lookup, items, skip_unknown)
     known = Sentences.from_lists([rows[rows >= 0].tolist()])
-    if isinstance(basket, AbstractSet):  # It has no order for a decay to follow.
+    if isinstance(basket, AbstractSet):  # Such a basket has no order, so no decay applies.
         return Query(known, np.ones(len(known.ids)))
     if not isinstance(basket, Mapping):
         return Query(known)

@@ -8,7 +8,7 @@ from w2v_spark.core.text.buffers import to_arrow, to_numpy
 from w2v_spark.model.contents import Contents
 
 TABLE = "rebuying"
-# Each item starts with so many purchases at the shop's own rate.
+# Each item's counts start from this many imagined purchases, at the whole shop's rate.
 _USUAL_PURCHASES = 20
 
 

@@ -42,7 +42,7 @@ class Ridge:
                     self._grams(closest.partners[rows]),
                     closest.values[rows, :1] / UNIT,
                 )
-                # Beyond 1, an item would count for more than one sure purchase of another.
+                # A coefficient above 1 would predict more than one purchase of the other item.
                 found[rows] = np.linalg.solve(grams, targets)[..., 0].clip(-1, 1)
         return found
 
@@ -70,7 +70,8 @@ class Ridge:
         grams += grams.transpose(0, 2, 1)
         grams[:, own, own] = (1 + _PENALTY_SHARE) * self.masses[predictors] + _PENALTY
         if not _are_definite(grams):
-            # Where many counts were dropped, the rest may fit no real baskets.
+            # Dropping weak pairs can leave a matrix that is not positive definite. A larger
+            # diagonal mends it.
             for gram in (gram for gram in grams if not _are_definite(gram)):
                 np.fill_diagonal(gram, gram.sum(axis=1))
         return grams

@@ -24,7 +24,7 @@ from w2v_spark.model.search import unit_rows
 BASKET_DECAY, HISTORY_DECAY = 0.7, 0.85
 # A signal's sum counts in proportion below this size, and by its logarithm above.
 KNEE = 0.5
-# Every signal helps to find candidates, even one that adds nothing to the others in the score.
+# Every signal helps to find candidates, even if its coefficient in the score is 0.
 _LEAST_MIX = 0.05
 _BATCH_ROWS = 1 << 14
 

@@ -51,6 +51,6 @@ def log_trends(model: Contents) -> Floats:
     if (sales := recent_sales(model)) is None:
         return np.zeros(len(model))
     expected = model.counts * (sales.sum(dtype=np.float64) / model.counts.sum())
-    # The added sale keeps an item of which little is known near 0.
+    # Adding one sale to both keeps the result near 0 for an item that seldom sells.
     trends: Floats = np.log((sales + 1) / (expected + 1))
     return trends

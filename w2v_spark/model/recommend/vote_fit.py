@@ -67,7 +67,7 @@ class _Fit:
         self._cosines = unit[self._voters] @ unit.T
 
     def best(self, start: Scoring, fixed: Collection[str]) -> Scoring:
-        """Climb one coefficient at a time."""
+        """Improve one coefficient at a time, while the others stay fixed."""
         shares, votes = cache(self._shares), lru_cache(1)(self._votes)
 
         @cache
@@ -119,5 +119,5 @@ class _Fit:
 
 
 def _gain(places: Ints) -> float:
-    """The hit rate with a soft edge, which takes fewer questions to tell two scores apart."""
+    """A smoothed hit rate, which needs fewer questions to tell two scores apart."""
     return float(np.mean(1 / (1 + (places / _PLACES) ** 2)))

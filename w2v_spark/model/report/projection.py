@@ -14,7 +14,7 @@ _STEPS = 500
 def project(unit: Floats) -> Floats:
     """Two coordinates within [-1, 1] for each unit vector, such that neighbours stay close."""
     size = len(unit)
-    # scikit-learn's own start by PCA fails on one dimension, and never parts equal vectors.
+    # scikit-learn's own start by PCA fails on one dimension, and never separates equal vectors.
     centred = unit - unit.mean(axis=0)
     axes = np.linalg.svd(centred, full_matrices=False)[2][:2]
     places = np.random.default_rng(0).normal(0, 1e-3, (size, 2)).astype(np.float32)

@@ -25,7 +25,7 @@ def check_output(
     if not is_new_on_server(spark, output):
         check_table_output(output, overwrite, model, inputs)
     elif can_open(output):
-        # Only the server writes there, so this machine need not be able to.
+        # Only the server writes there, so this machine needs no access.
         check_outside(output, model)
 
 

@@ -35,7 +35,8 @@ def account_for_items(settings: "Settings", census: WordCounts, _: Tokenizer) ->
 
 def placeholder_lines(ids: Column) -> Column:
     """The aggregate for `warn_of_placeholders`, over the order lines."""
-    # Lowering the case is slow, and most ids end in a digit, as only these placeholders do.
+    # Lowering the case is slow. Most ids end in a digit, and then only these placeholders can
+    # match.
     numbers = [text for text in PLACEHOLDERS if text[-1:].isdigit()]
     is_word = ~sql.substring(ids, -1, 1).between("0", "9")
     placeholder = sql.when(ids.isin(*numbers) | is_word & sql.lower(ids).isin(*PLACEHOLDERS), ids)

@@ -65,7 +65,7 @@ def _searched(spark: SparkSession, model: Model, cleanup: ExitStack) -> Pairs:
             return poll.value.log_totals(np.arange(start, start + len(rows)), queries)
 
     def as_votes(finds: Finds) -> Pairs:
-        # The poll may have missed the few items that take most of a vote.
+        # The sample behind `totals` may have missed the few items that take most of a vote.
         starts = run_starts(finds.askers)
         own = finds.askers[starts]
         totals[own] = np.maximum(totals[own], np.logaddexp.reduceat(finds.scores, starts))

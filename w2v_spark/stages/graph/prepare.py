@@ -93,7 +93,7 @@ class Graph:
         return sentences
 
     def check_room(self, words: int, memory: Memory) -> None:
-        """Smoothing takes a copy of the input vectors, for which a round's copy leaves room."""
+        """Nothing to check: smoothing needs no more memory than a round has already used."""
 
     def finish(self, model: Model, previous: Model | None) -> Model:
         settings, spark = self.settings, self._edges.training.sparkSession

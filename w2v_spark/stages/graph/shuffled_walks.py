@@ -127,7 +127,7 @@ def _with_hubs(shards: Shards, routing: Routing, cleanup: ExitStack) -> Mail:
 def _step(
     walking: Walking, routing: Routing, items: Iterator[Any]
 ) -> Iterator[tuple[int, int, _Party]]:
-    """A task's shard comes first, and then the walkers that are at it."""
+    """Move the walkers one step. The first item is the task's shard, and the others are walkers."""
     shard = next(items)
     for walkers, targets in _batches(items):
         if targets is None:

@@ -51,7 +51,7 @@ def read_item_table(known: DataFrame, settings: "Settings") -> DataFrame:
         for warning in table.warnings + garbled:
             log.warning("In --item-table: %s", warning)
         return descriptions
-    # An attempt that found the columns knows better what is wrong.
+    # Prefer the error of an attempt that got as far as splitting the columns.
     _, likeliest = max(failures, key=lambda failure: failure[0])
     raise UserError(f"In --item-table: {likeliest}")
 

@@ -194,7 +194,8 @@ def _with_lists(
         log.info("These vectors form no clusters that would save work, so the search is exact")
         return plan
     if recalls[probes] < _USELESS_RECALL:
-        # In noise, all queries follow the same few signposts to one task, and find nothing there.
+        # With vectors that are mostly noise, all queries would probe the same few lists, overload
+        # one task and find nothing.
         lists = replace(lists, signposts=space.by_likeness(lists.centres))
         probes = min(probes, _ALIKE_PROBES)
         log.info("Most vectors are barely trained, so each item is compared with alike ones only")

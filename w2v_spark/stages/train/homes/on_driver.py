@@ -73,7 +73,7 @@ class DriverHome:
         return self._matrix.nbytes / STORED_BYTES_A_SECOND
 
     def forget_earlier(self, spared: Collection[str]) -> None:
-        """There are none, as rows move in place."""
+        """There are no earlier blocks to delete, since the driver changes its rows in place."""
 
     def temper(self, shares: Floats) -> None:
         before = self._origin.whole()
