@@ -1,7 +1,9 @@
 import re
 import shlex
 
-from w2v_spark.cli import train
+import pytest
+
+from w2v_spark.cli import COMMANDS, train
 
 
 def test_help_begins_with_examples_and_usual_flags_and_gives_baskets_defaults(run_cli, monkeypatch):
@@ -15,3 +17,11 @@ def test_help_begins_with_examples_and_usual_flags_and_gives_baskets_defaults(ru
     for example in re.findall(r"w2v-spark (train --.*)", lines.replace("\\\n", "")):
         assert run_cli(*shlex.split(example))[0] == 0
     assert [settings.kind.name for settings in runs] == ["text", "baskets", "graphs"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help_with_no_heading_twice(run_cli, command):
+    status, out, _ = run_cli(command, "--help")
+    headings = re.findall(r"╭─ (.+?) ─", out)
+    assert status == 0
+    assert 0 < len(headings) == len(set(headings))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -50,9 +51,9 @@ def with_flags(
 
 def _flags(options: type[Options]) -> dict[str, inspect.Parameter]:
     """A flag for each field, under the heading of the class that declares it."""
-    flags = {}
+    flags, group_for = {}, cache(Group.create_ordered)
     for declaring in reversed(options.__mro__):
-        group = Group.create_ordered(getattr(declaring, "HEADING", ""))
+        group = group_for(getattr(declaring, "HEADING", ""))
         for name in inspect.get_annotations(declaring):
             if name in options.model_fields and name not in flags:
                 field = options.model_fields[name]

@@ -62,7 +62,7 @@ def recommend_command(
         only: A file of the only ids that may be listed.
         exclude: A file of ids that are never listed.
         category: List only this category. Repeatable.
-        skip_unknown: Pass over unknown items, and list best sellers if none is known.
+        skip_unknown: Ignore unknown items, and list best sellers if none is known.
         repeats: List the query's own items too, by how often and how lately they were bought.
         variety: From 0 to 1; higher avoids items that are like those already listed.
         max_per_category: List at most so many items of one category.
