@@ -67,6 +67,15 @@ def test_auto_is_exact_only_while_that_is_quick(spark, monkeypatch, caplog):
         assert ("Searching" in caplog.text) == is_approximate
 
 
+@pytest.mark.parametrize(("method", "remedy"), [("exact", "--search exact"), ("auto", "--only")])
+def test_a_long_search_says_so_before_it_starts(spark, monkeypatch, caplog, method, remedy):
+    neighbors(clustered(), spark, search=method)
+    assert "minutes" not in caplog.text
+    monkeypatch.setattr(search, "_LONG_MINUTES", 0)
+    neighbors(clustered(), spark, search=method)
+    assert re.search(f"roughly 0 minutes.*{remedy}", caplog.text)
+
+
 def test_a_narrow_filter_still_fills_every_list(spark):
     model, allowed = clustered(), np.arange(SIZE) % 100 == 0
     only = np.flatnonzero(allowed).tolist()

@@ -43,6 +43,7 @@ STRETCH_BYTES, SHARD_BYTES = 64 << 20, 256 << 20
 _BLOCK_FINDS = 1 << 21
 # A task of so many multiplications takes about a minute.
 _TASK_WORK = 2e12
+_LONG_MINUTES = 10
 
 _Stretch = tuple[int, Floats]
 
@@ -127,6 +128,8 @@ class Search:
             plan = _with_lists(plan, matrix, sent, listed, method, most_probes)
         if plan.lists:
             work *= plan.probes / len(plan.lists)
+        if most_probes == sys.maxsize:
+            _warn_if_long(work / _TASK_WORK / slots, method)
         # More shards get more copies of each query, and more copies of a shard more of each item.
         shards = max(math.ceil(4 * width * len(listed) / SHARD_BYTES), math.isqrt(slots))
         shards = max(1, min(shards, len(listed)))
@@ -154,6 +157,18 @@ class Search:
 def task_bytes(matrix_bytes: int) -> int:
     """A task holds a shard, and a stretch of queries in a few forms."""
     return min(matrix_bytes, SHARD_BYTES) + 3 * min(matrix_bytes, STRETCH_BYTES)
+
+
+def _warn_if_long(minutes: float, method: Method) -> None:
+    if minutes <= _LONG_MINUTES:
+        return
+    remedy = (
+        "Leave out --search exact to shorten it."
+        if method == "exact"
+        else "The vectors of rare items are noisy, and need a wide search. To shorten it, list "
+        "fewer with --only, train with a higher --min-count, or add executors."
+    )
+    log.warning("This search will take roughly %s minutes. %s", f"{minutes:,.0f}", remedy)
 
 
 def _with_lists(
