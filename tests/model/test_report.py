@@ -7,7 +7,7 @@ import pytest
 
 from tests.model.browser import chromium
 from tests.model.samples import random_model, shop_model
-from w2v_spark import Settings
+from w2v_spark import Settings, load
 from w2v_spark.core.text.tokenizers import Tokenizer
 from w2v_spark.model.manifest import Manifest
 from w2v_spark.model.report import render_report
@@ -309,3 +309,12 @@ def test_the_map_keeps_planted_groups_together():
 
 def test_words_without_groups_still_spread_over_the_map():
     assert project(unit_rows(random_model(100).vectors)).std(axis=0).min() > 0.2
+
+
+def test_the_report_of_a_large_model_keeps_no_second_copy_of_its_vectors(tmp_path, monkeypatch):
+    random_model(30, 4).save(tmp_path / "model")
+    page = render_report(load(tmp_path / "model"), "large")
+    lazy = load(tmp_path / "model", lazy=True)
+    # `vectors` would read and keep the whole matrix, beside the unit vectors of the search.
+    monkeypatch.setattr("w2v_spark.model.matrices.whole", lambda _: pytest.fail("read it whole"))
+    assert render_report(lazy, "large") == page

@@ -11,6 +11,7 @@ from plotly.offline import get_plotlyjs
 from w2v_spark.core.text import chinese
 from w2v_spark.errors import UserError
 from w2v_spark.model.manifest import Manifest
+from w2v_spark.model.matrices import read_rows
 from w2v_spark.model.model import Matrix, Model
 from w2v_spark.model.recording import LOCATIONS, READER_OPTIONS, is_harmless_option
 from w2v_spark.model.report.projection import clusters, project
@@ -88,7 +89,7 @@ def _headline(model: Model, record: Manifest) -> list[tuple[str, str]]:
 
 
 def _map(model: Model, size: int) -> list[dict[str, Any]]:
-    vectors = unit_rows(model.vectors[:size])
+    vectors = unit_rows(read_rows(model.input_rows, 0, size))
     # The direction that all words share says nothing about any of them.
     vectors = unit_rows(vectors - vectors.mean(axis=0))
     entries = _entries(model, list(range(len(vectors))))
@@ -102,13 +103,13 @@ def _simplified(model: Model, size: int) -> dict[str, str]:
     """What the search needs in order to respell Traditional characters as the model does."""
     if "simplified" not in model.tokenizer.spellings:
         return {}
-    on_map = set("".join(model.words[:size]))
+    on_map = set("".join(model.word_array[:size].to_pylist()))
     pairs = chinese.simplified_forms().items()
     return {traditional: simple for traditional, simple in pairs if simple in on_map}
 
 
 def _entries(model: Model, rows: list[int]) -> list[dict[str, Any]]:
-    words = [model.words[row] for row in rows]
+    words = [model.word_array[row].as_py() for row in rows]
     return [
         {
             "word": word,
