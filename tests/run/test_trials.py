@@ -29,8 +29,8 @@ def wandering():
 
 def test_sessions_that_wander_are_scored_by_what_follows_their_last_clicks():
     fields = trial(wandering(), order_column="t").run(FORM)
-    weights = fields["coefficients"]
-    assert weights["follows_last"] > weights["follows_any"] and weights["precedes_last"] < 0
+    fitted = fields["coefficients"]
+    assert fitted["follows_last"] > fitted["follows_any"] and fitted["precedes_last"] < 0
     assert fields["scoring"]["decay"] < 0.8
     fields = trial(wandering(), popularity=1.9).run(FORM)
     assert "follows_any" not in fields["coefficients"]
@@ -39,8 +39,8 @@ def test_sessions_that_wander_are_scored_by_what_follows_their_last_clicks():
 
 def test_the_weight_of_repeats_is_fitted_only_where_they_can_be_seen():
     def share_of_repeats(sessions):
-        weights = trial(sessions, order_column="t").run(FORM)["coefficients"]
-        model = counted_model(sessions, 300, is_ordered=True).with_record(weights=weights)
+        fitted = trial(sessions, order_column="t").run(FORM)["coefficients"]
+        model = counted_model(sessions, 300, is_ordered=True).with_record(coefficients=fitted)
         clicks = [f"i{n}" for n in sessions[0][:3]]
         return sum(map(dict(model.recommend(clicks, 300, repeats=True)).get, clicks))
 

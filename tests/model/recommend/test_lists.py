@@ -134,7 +134,7 @@ def test_colours_of_one_mug_do_not_count_as_many_reasons_for_the_saucer():
     mugs = list(range(10))
     model = counted_model([[*mugs, 10]] * 20 + [mugs] * 80 + [[11, 12]] * 95 + [[11, 13]] * 5, 14)
     ridge_alone = dict.fromkeys(["vote_any", "reverse_any", "together_any", "cosine_any"], 0)
-    model = model.with_record(weights=ridge_alone | {"popularity": 0})
+    model = model.with_record(coefficients=ridge_alone | {"popularity": 0})
     assert words(model.recommend([*model.words[:10], "i11"], 2)) == ["i12", "i10"]
 
 
