@@ -97,6 +97,7 @@ def test_executors_that_lack_the_package_are_named_before_any_work(cluster, home
     assert not (home / "refused").exists()
 
 
+@pytest.mark.long
 def test_the_archive_is_all_they_need_and_a_killed_one_changes_nothing(cluster, home):
     log = home / "archive.log"
     command = [PROJECT / "tools/submit", "conf/spark/standalone.properties", *submit(cluster)[1:]]

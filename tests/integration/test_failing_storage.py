@@ -100,6 +100,7 @@ def test_a_run_leaves_the_old_or_the_new_model_and_its_retry_goes_on(spark, tmp_
             assert not list(output.glob("_staged*")), line
 
 
+@pytest.mark.long
 def test_a_bulk_job_leaves_the_old_or_the_new_table(spark, tmp_path, run_cli):
     random_model(5, 2).save(tmp_path / "model")
     table, statuses = tmp_path / "near", []

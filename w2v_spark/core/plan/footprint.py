@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from w2v_spark.core.plan.costs import Site, Workload
 from w2v_spark.core.plan.schedule import Plan, chunks_for
-from w2v_spark.core.round.spool import SPOOLED_BYTES
 from w2v_spark.core.sgd.replica import padded
 
 MIB = 1 << 20
@@ -14,6 +13,8 @@ DRIVER_BASE, WORKER_BASE = 360 * MIB, 300 * MIB
 # The driver has every word's spelling, counts and tables. A task has the tables that are broadcast.
 DRIVER_BYTES_A_WORD, WORKER_BYTES_A_WORD = 120, 40
 BYTES_A_CHUNK_TOKEN = 50
+# Of the data that waits in a task, more than this goes to its local disk.
+SPOOLED_BYTES = 64 << 20
 # Spark caches the encoded corpus in the heaps.
 BYTES_A_CACHED_TOKEN = 4
 # Bytes that pass through a heap take about twice their size there, with their garbage.

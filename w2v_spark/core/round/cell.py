@@ -9,7 +9,7 @@ import numpy as np
 
 from w2v_spark.core.arrays import Ints
 from w2v_spark.core.plan.dealing import Chunk
-from w2v_spark.core.round.spool import SPOOLED_BYTES
+from w2v_spark.core.plan.footprint import SPOOLED_BYTES
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.objectives import Objective
 

@@ -5,9 +5,7 @@ from tempfile import SpooledTemporaryFile
 from threading import Lock
 
 from w2v_spark.core.merge.deltas import SentRows
-
-# More than this waits on the task's own disk, which leaves the memory to a larger replica.
-SPOOLED_BYTES = 64 << 20
+from w2v_spark.core.plan.footprint import SPOOLED_BYTES
 
 
 class Spool:
