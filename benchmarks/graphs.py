@@ -143,7 +143,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("graphs", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="needs about 30 GB")
+    parser.add_argument("--work", type=Path, required=True, help="needs about 10 GB, as does Spark")
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--pecanpy", default="pecanpy", help="it needs an environment of its own")
     parser.add_argument("--nodes", type=int, nargs="+", default=(100_000, 1_000_000))
