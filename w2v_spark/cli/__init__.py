@@ -1,6 +1,8 @@
 """The `w2v-spark` command: it parses, calls and prints."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import sys
@@ -45,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--outcome", metavar="FILE")
     own, others = parser.parse_known_args(arguments)
     show_logs()
+    # As it exits, Python would spend a quarter of a second on the libraries' objects.
+    atexit.register(gc.freeze)
     try:
         outcome = _run(others)
     except KeyboardInterrupt:
