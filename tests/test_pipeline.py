@@ -54,6 +54,12 @@ def test_planted_topics_are_recovered_over_several_partitions(topics, architectu
     )
 
 
+@pytest.mark.parametrize(("rate", "gain"), [(None, 1.05), (0.05, 1)])
+def test_only_the_default_rate_rises_with_the_partitions(topics, rate, gain):
+    rounds = train(topics, learning_rate=rate, window=2).manifest["rounds"]
+    assert rounds[0]["learning_rate"] == pytest.approx(gain * 0.05)
+
+
 @pytest.mark.parametrize("setting", [{"kernel": "numpy"}, {"threads": 2}, {"merge": "mean"}])
 def test_other_ways_to_execute_learn_the_same(topics, trained, setting):
     model = train(topics, **setting)

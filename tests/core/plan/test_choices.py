@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -128,3 +130,23 @@ def test_a_toy_vocabulary_is_stable_at_the_automatic_rate(kernel, architecture, 
     windows = Windows.draw(Sentences.from_lists([ids.tolist()]), task, random)
     kernel.train(replica, task, windows, (rate, rate), 1)
     assert np.linalg.norm(replica.matrix, axis=1).max() < 50
+
+
+@pytest.mark.parametrize(
+    ("partitions", "changes", "rate", "gain"),
+    [
+        (1, {}, 0.05, 1),
+        (8, {}, 0.05, 1.15),
+        (4096, {}, 0.05, 1.5),
+        (8, {}, 0.025, 1),
+        (8, {"architecture": "cbow"}, 0.08, 1),
+        (8, {"objective": "hierarchical"}, 0.025, 1),
+    ],
+)
+def test_skipgrams_replicas_take_longer_steps_after_the_warmup(partitions, changes, rate, gain):
+    plan, work = planned(ZIPF, config=ModelConfig(**changes), partitions=partitions)
+    plan = replace(plan, learning_rate=rate)
+    hastened = replace(plan, rate_gain=planning.choose_rate_gain(work, plan))
+    for usual, round_ in zip(plan.schedule(), hastened.schedule(), strict=True):
+        factor = 1 if round_.is_warmup else gain
+        assert round_.rates == pytest.approx(factor * np.array(usual.rates))

@@ -27,6 +27,8 @@ ROUNDS_TO_WATCH = 5
 MOST_REPLICA_BYTES = 1152 << 20
 # At the usual rates, this many terms of one position may fall on the same pair of rows.
 MOST_CROWDING = 4
+# What each doubling of the partitions adds to the gain of the rate, up to the most that was tried.
+GAIN_A_DOUBLING, MOST_GAIN = 0.05, 1.5
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,19 @@ def choose_learning_rate(
     crowding = same_word * config.mean_context * work.objective.draws(config)
     rate /= max(1, crowding / MOST_CROWDING)
     return round(rate * max(math.sqrt(new_share), 0.2), 6)
+
+
+def choose_rate_gain(work: Workload, plan: Plan) -> float:
+    """A merge keeps only part of the replicas' summed progress, so they take longer steps.
+
+    Only skip-gram with negative sampling falls behind one replica without that. A rate that was
+    lowered, for an update or a tiny vocabulary, stays low.
+    """
+    model = work.config.architecture, work.config.objective, plan.merge
+    is_lowered = plan.learning_rate < work.objective.RATES[work.config.architecture]
+    if is_lowered or model != ("skipgram", "negative", "curvature"):
+        return 1.0
+    return round(min(MOST_GAIN, 1 + GAIN_A_DOUBLING * math.log2(plan.partitions)), 3)
 
 
 def _on_partitions(work: Workload, draft: Plan, wishes: Wishes, partitions: int) -> Plan:

@@ -51,6 +51,8 @@ class Plan:
     merge: str = "curvature"
     threads: int = 1
     warmup_cells: int = 1
+    # After the warm-up, the learning rate is multiplied by this.
+    rate_gain: float = 1.0
 
     @property
     def run_tokens(self) -> int:
@@ -126,6 +128,7 @@ class Plan:
             partial = visit == 0 and self.head_share > 0
             tokens = (passes - partial * self.head_share) * self.tokens / self.slices
             cells = range(which * self.partitions, (which + 1) * self.partitions)
-            rates = self.rate_after(done), self.rate_after(done + tokens)
+            first, last = self.rate_after(done), self.rate_after(done + tokens)
+            rates = self.rate_gain * first, self.rate_gain * last
             yield Round(index + 1, cells, passes, partial, False, tokens, rates)
             done += tokens

@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from w2v_spark.core.plan.choices import Wishes, choose_learning_rate, choose_plan
+from w2v_spark.core.plan.choices import Wishes, choose_learning_rate, choose_plan, choose_rate_gain
 from w2v_spark.core.plan.costs import Forecast, Site, Workload
 from w2v_spark.core.plan.footprint import Footprint, readable
 from w2v_spark.core.plan.schedule import Plan
@@ -76,6 +76,8 @@ class Planner:
             log.info(
                 "The run is no longer than its warm-up (--warmup-tokens), so one replica trains."
             )
+        if settings.kind.takes_rate_gain and not settings.learning_rate:
+            plan = dataclasses.replace(plan, rate_gain=choose_rate_gain(self.work, plan))
         return plan
 
     def prefers_executors(self, plan: Plan, on_driver: Site, on_executors: Site) -> bool:
@@ -123,6 +125,7 @@ class Planner:
         need, forecast = self._footprint(plan, site), Forecast.of(plan, self.work, site)
         advice = self.workers.memory.advice(need)
         warmup = f", after a warm-up of {plan.warmup_tokens:,} tokens" if plan.warmup_tokens else ""
+        gain = f", times {plan.rate_gain:g} after the warm-up" if plan.rate_gain != 1 else ""
         rows = self.work.rows_in(plan.cell_tokens)
         out, back = (rows * layout.dim * size for size in plan.bytes_a_number)
         parts = zip(
@@ -134,7 +137,7 @@ class Planner:
         shares = ", ".join(f"{name} {seconds / forecast.total:.0%}" for name, seconds in parts)
         return [
             f"Plan: {config.architecture}, {config.objective}, {plan.kernel} kernel, "
-            f"{plan.epochs} epochs from a rate of {plan.learning_rate:g}",
+            f"{plan.epochs} epochs from a rate of {plan.learning_rate:g}{gain}",
             f"  vocabulary  {layout.words:,} words x {layout.dim}, {readable(layout.nbytes)} of "
             f"parameters on the {'driver' if site.on_driver else 'executors'}",
             f"  rounds      {plan.rounds} on {plan.partitions} partitions, "
