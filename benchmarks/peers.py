@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from functools import partial
 from importlib import import_module
 
@@ -57,6 +58,7 @@ def train_by_spark_ml(module, job):
     """One program for both imports: skip-gram with hierarchical softmax, and no subsampling."""
     from pyspark.sql import SparkSession, functions
 
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     spark = (
         SparkSession.builder.master(job.master)
         .config("spark.driver.memory", "4g")
