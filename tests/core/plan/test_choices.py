@@ -141,6 +141,7 @@ def test_a_toy_vocabulary_is_stable_at_the_automatic_rate(kernel, architecture, 
         (8, {}, 0.025, 1),
         (8, {"architecture": "cbow"}, 0.08, 1),
         (8, {"objective": "hierarchical"}, 0.025, 1),
+        (8, {"objective": "nce"}, 0.05, 1),
     ],
 )
 def test_skipgrams_replicas_take_longer_steps_after_the_warmup(partitions, changes, rate, gain):

@@ -101,12 +101,11 @@ def choose_learning_rate(
 def choose_rate_gain(work: Workload, plan: Plan) -> float:
     """A merge keeps only part of the replicas' summed progress, so they take longer steps.
 
-    Only skip-gram with negative sampling falls behind one replica without that. A rate that was
-    lowered, for an update or a tiny vocabulary, stays low.
+    A rate that was lowered, for an update or a tiny vocabulary, stays low.
     """
-    model = work.config.architecture, work.config.objective, plan.merge
-    is_lowered = plan.learning_rate < work.objective.RATES[work.config.architecture]
-    if is_lowered or model != ("skipgram", "negative", "curvature"):
+    objective, architecture = work.objective, work.config.architecture
+    lags = plan.merge == "curvature" and architecture in objective.LAGS_WHEN_MERGED
+    if not lags or plan.learning_rate < objective.RATES[architecture]:
         return 1.0
     return round(min(MOST_GAIN, 1 + GAIN_A_DOUBLING * math.log2(plan.partitions)), 3)
 

@@ -25,6 +25,8 @@ class Objective:
     """
 
     RATES: ClassVar[dict[str, float]] = {"skipgram": 0.05, "cbow": 0.05}
+    # The architectures whose merged replicas fall behind a single one, unless their rate is raised.
+    LAGS_WHEN_MERGED: ClassVar[frozenset[str]] = frozenset()
     USES_NOISE: ClassVar[bool] = False
     # Whether its outputs are the inner nodes of a tree. Only words' outputs can recommend.
     HAS_TREE: ClassVar[bool] = False
@@ -102,6 +104,7 @@ class NegativeSampling(Objective):
     """
 
     RATES: ClassVar[dict[str, float]] = {"skipgram": 0.05, "cbow": 0.08}
+    LAGS_WHEN_MERGED: ClassVar[frozenset[str]] = frozenset({"skipgram"})
     USES_NOISE: ClassVar[bool] = True
     step = staticmethod(by_noise)
 
@@ -148,6 +151,7 @@ class NoiseContrastive(NegativeSampling):
     """
 
     RATES: ClassVar[dict[str, float]] = Objective.RATES
+    LAGS_WHEN_MERGED: ClassVar[frozenset[str]] = Objective.LAGS_WHEN_MERGED
     noise_in_logits = staticmethod(Objective.noise_in_logits)
 
     logit_offsets: Floats
