@@ -1,15 +1,14 @@
 """A cell: the sentences that one replica trains on in one round, under ids of its own."""
 
-import pickle
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
 from w2v_spark.core.arrays import Ints
 from w2v_spark.core.plan.dealing import Chunk
-from w2v_spark.core.plan.footprint import SPOOLED_BYTES
+from w2v_spark.core.round.spool import Spool
 from w2v_spark.core.sentences import Sentences
 from w2v_spark.core.sgd.objectives import Objective
 
@@ -39,12 +38,10 @@ def renumbered(
     words = len(objective.keep)
     counts = np.zeros(len(model_ids), np.int64)
     # A large cell waits on the disk while its words are counted.
-    with SpooledTemporaryFile(SPOOLED_BYTES) as spool:
-        waiting = 0
+    with closing(Spool[Chunk]()) as spool:
         for chunk in chunks:
             counts += np.bincount(chunk.sentences.ids, minlength=len(counts))
-            pickle.dump(chunk, spool, pickle.HIGHEST_PROTOCOL)
-            waiting += 1
+            spool.append(chunk)
         seen = np.flatnonzero((counts > 0) & (model_ids >= 0))
         if not len(seen):
             return
@@ -60,9 +57,7 @@ def renumbered(
         rows = np.append(inputs, outputs + words).astype(np.int32)
         yield Cell(number, rows, own_counts, outside)
 
-        spool.seek(0)
-        for _ in range(waiting):
-            chunk = pickle.load(spool)
+        for chunk in map(spool.read, range(len(spool))):
             if len(seen) == np.count_nonzero(counts):
                 sentences = Sentences(own_ids.take(chunk.sentences.ids), chunk.sentences.offsets)
             else:

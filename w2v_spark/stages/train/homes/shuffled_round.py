@@ -23,7 +23,7 @@ import numpy as np
 from pyspark.sql import SparkSession
 
 from w2v_spark.core.arrays import Floats
-from w2v_spark.core.merge.deltas import to_send
+from w2v_spark.core.merge.deltas import SentRows, to_send
 from w2v_spark.core.merge.rules import one_blas_thread
 from w2v_spark.core.round.cell import Cell
 from w2v_spark.core.round.spool import Spool
@@ -84,7 +84,8 @@ def train_round(
 def _train_cell(
     job: RoundJob, objective: Objective, values: Iterator[Any]
 ) -> Iterator[tuple[int, Any]]:
-    with closing(Spool()) as sent:
+    # The replica reads its rows twice: to start, and to work out its changes.
+    with closing(Spool[SentRows]()) as sent:
         while not isinstance(cell := next(values), Cell):
             sent.append(cell)
         yield from train_replica(job, objective, cell, values, sent.read)
